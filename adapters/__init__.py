@@ -1,0 +1,1 @@
+"""Providers out: the unified request and events, the transport, and one module per wire protocol."""

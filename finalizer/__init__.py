@@ -1,0 +1,1 @@
+"""Who pays and how much: outcomes, estimates, prices, keys, budgets and the ledger."""

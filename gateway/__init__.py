@@ -1,0 +1,1 @@
+"""HTTP in: handlers, admission, routing, the relay and the client formats."""
