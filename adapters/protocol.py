@@ -11,11 +11,12 @@ MAX_EVENT_BYTES = 32 * 1024 * 1024
 
 
 class Call(Struct):
-    """A POST to a provider. The transport adds `host`, `content-length` and `accept-encoding`."""
+    """A request to a provider. The transport adds `host`, `content-length` and `accept-encoding`."""
 
     url: str
     headers: list[tuple[bytes, bytes]]
     body: bytes
+    method: str = "POST"
 
 
 class Decoder(ABC):

@@ -1,0 +1,1 @@
+"""Google's Gemini protocol, at AI Studio and on Vertex."""
