@@ -81,17 +81,18 @@ class Biller:
             cached = usage.cached_input_tokens + usage.cache_write_tokens
             shares = cached + usage.input_audio_tokens + usage.input_image_tokens
             usage.input_tokens = min(max(tokens, shares), MAX_TOKENS)
-        if usage.service_tier is None and shape.tiers:
-            usage.service_tier = shape.tiers[0]
+        if usage.service_tier is None:
+            usage.service_tier = next(iter(shape.tiers_asked_of(attempt.target.provider)), None)
         if usage.final and usage.output_tokens is not None:
             return
         tokens = 0
         if meter.operation == "chat":
             visible, reasoning = estimate.output_tokens(family, counts.output)
             limit = meter.max_output_tokens or MAX_TOKENS
-            usage.reasoning_tokens = usage.reasoning_tokens or min(reasoning, limit)
-            tokens = min(visible + usage.reasoning_tokens, limit)
-        elif meter.operation == "images" and (price := self._price(meter, attempt)) and price.standard[0].output_image:
+            drawn = usage.output_image_tokens
+            usage.reasoning_tokens = usage.reasoning_tokens or max(0, min(reasoning, limit - drawn))
+            tokens = min(visible + drawn + usage.reasoning_tokens, limit)
+        elif meter.operation == "images" and (price := self._price(meter, attempt)) and price.bills_images_by_token():
             each = min(estimate.generated_image_tokens(family, shape), self._settings.max_generated_image_tokens)
             tokens = usage.output_image_tokens = _images(attempt, shape) * each
         usage.output_tokens = max(tokens, usage.output_tokens or 0, usage.reasoning_tokens + usage.output_image_tokens)

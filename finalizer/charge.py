@@ -26,6 +26,8 @@ _THREADS = 2
 _SMALL_BYTES = 8192
 _SMALL_DELTAS = 1024
 """Up to these sizes, counting takes the event loop less time than handing the work to a thread."""
+_SMALL_AT_ONCE = 64
+"""When many clients leave together, open streams get a turn after this many are counted."""
 
 
 class Progress(Struct, gc=False):
@@ -42,12 +44,13 @@ class Pricer:
         self._prices = Prices(prices_overrides)
         self._settings = metering_settings
         self._biller = Biller(self._prices, metering_settings)
-        self._limiter = trio.CapacityLimiter(_THREADS)
-        self._tokenizer_loaded = False
+        self._threads = trio.CapacityLimiter(_THREADS)
+        self._turns = trio.CapacityLimiter(_SMALL_AT_ONCE)
+        self._tokenizer_loaded: trio.Event | None = None
 
     async def warm_up(self) -> None:
         """Load the list prices on a thread, so that the first request to need them does not stall the worker."""
-        await trio.to_thread.run_sync(load_price_table, limiter=self._limiter)
+        await trio.to_thread.run_sync(load_price_table, limiter=self._threads)
 
     def hold(self, meter: Meter) -> Hold:
         return hold_for(meter, self._prices, self._settings)
@@ -88,13 +91,24 @@ class Pricer:
         return bill.total(items, reason)
 
     async def _count(self, meter: Meter, exact: list[Item | None]) -> list[Item]:
-        if meter.operation == "images" and len(meter.prompt.body) <= _SMALL_BYTES and _all_final(meter):
+        if meter.operation == "images" and _all_final(meter):
             return self._items(meter, exact, tokenize=False)
-        if self._tokenizer_loaded and _small(meter):
-            return self._items(meter, exact)
-        items = await trio.to_thread.run_sync(self._items, meter, exact, limiter=self._limiter)
-        self._tokenizer_loaded = True
-        return items
+        await self._load_tokenizer()
+        if _small(meter):
+            async with self._turns:
+                return self._items(meter, exact)
+        return await trio.to_thread.run_sync(self._items, meter, exact, limiter=self._threads)
+
+    async def _load_tokenizer(self) -> None:
+        """Its vocabulary would take an idle worker past its memory budget, so the first estimate loads it."""
+        if self._tokenizer_loaded is None:
+            self._tokenizer_loaded = trio.Event()
+            try:
+                await trio.to_thread.run_sync(estimate.load_tokenizer, limiter=self._threads)
+            finally:
+                self._tokenizer_loaded.set()
+        elif not self._tokenizer_loaded.is_set():
+            await self._tokenizer_loaded.wait()
 
     def _items(self, meter: Meter, exact: list[Item | None], *, tokenize: bool = True) -> list[Item]:
         parts = PromptParts(meter.prompt.request())

@@ -10,15 +10,13 @@ from functools import lru_cache
 
 import toktok
 from msgspec import Struct
+from msgspec.structs import replace
 
 from adapters.events import ContentDelta, Delta, ReasoningDelta
-from finalizer.prompt_parts import PromptParts, PromptShape, utf8_size
+from finalizer.prompt_parts import PIECE_CHARS, PromptParts, PromptShape, pieces, utf8_size
 
 BYTES_PER_TOKEN = 4
-_PIECE_CHARS = 65_536
-"""The tokenizer gets no more at once, which bounds its memory and its time on text with no word breaks."""
 _PAGE_BYTES = 50_000
-_CALL_TOKENS = 8
 
 
 class Family(Struct, frozen=True):
@@ -30,19 +28,22 @@ class Family(Struct, frozen=True):
     """Its tokens for one of o200k's."""
     request: int = 3
     message: int = 4
+    reply: int = 0
     tools: int = 20
     """The instructions that the provider adds when there are tools."""
-    tool_call: int = _CALL_TOKENS
+    tool_call: int = 8
     image: int = 1000
     page: int = 1000
 
 
+_CLAUDE = Family("Claude", r"claude", 1.15, reply=3, tools=500, tool_call=32, image=1500, page=2000)
 FAMILIES = (
-    Family("Claude 4.7 and later", r"claude-(?:[a-z]+-)?(?:4[-.][7-9]|[5-9])(?!\d)", 1.5, 3, 4, 400, 40, 1500, 2000),
-    Family("Claude", r"claude", 1.13, 3, 4, 520, 40, 1500, 2000),
-    Family("Gemini", r"gemini|gemma", 1.05, 0, 1, 0, 8, 1100, 560),
-    Family("OpenAI", r"gpt|(?:^|/)o\d|text-embedding", 1.0),
-    Family("Other", r"", 1.03),
+    # Anthropic says that its newer vocabulary takes about 30% more tokens.
+    replace(_CLAUDE, name="Claude 4.7 and later", pattern=r"claude-(?:[a-z]+-)?(?:4[-.][7-9]|[5-9])(?!\d)", factor=1.5),
+    _CLAUDE,
+    Family("Gemini", r"gemini|gemma", 1.04, request=0, message=1, tools=0, tool_call=4, image=1100, page=560),
+    Family("OpenAI", r"gpt|(?:^|/)o\d|text-embedding", 1.0, reply=1, tools=0),
+    Family("Other", r"", 1.03, reply=1, tools=150, tool_call=12),
 )
 
 
@@ -80,18 +81,26 @@ def count_prompt(parts: PromptParts) -> int:
     return count_tokens([*parts.texts, *(str(schema, errors="replace") for schema in parts.schemas)])
 
 
+def load_tokenizer() -> None:
+    """Not safe to call from two threads at once: each would load a vocabulary of its own."""
+    _count([])
+
+
 def count_tokens(texts: Iterable[str]) -> int:
-    """The first call loads the vocabulary. The tokenizer releases the GIL while it counts."""
     total = size = 0
     batch: list[str] = []
-    for text in texts:
-        for start in range(0, len(text), _PIECE_CHARS):
-            batch.append(text[start : start + _PIECE_CHARS])
-            size += len(batch[-1])
-            if size >= _PIECE_CHARS:
-                total += sum(toktok.batch_count(batch, "o200k_base", threads=1))
-                batch, size = [], 0
-    return total + sum(toktok.batch_count(batch, "o200k_base", threads=1))
+    for piece in pieces(texts):
+        batch.append(piece)
+        size += len(piece)
+        if size >= PIECE_CHARS:
+            total += _count(batch)
+            batch, size = [], 0
+    return total + _count(batch) if batch else total
+
+
+def _count(batch: list[str]) -> int:
+    """Releases the GIL while it counts."""
+    return sum(toktok.batch_count(batch, "o200k_base", threads=1))
 
 
 def text_tokens(family: Family, shape: PromptShape, counted: int) -> int:
@@ -103,7 +112,7 @@ def text_tokens(family: Family, shape: PromptShape, counted: int) -> int:
 def framing_tokens(family: Family, shape: PromptShape) -> int:
     """What a chat template puts around the words."""
     tokens = family.request + shape.messages * family.message + shape.tool_calls * family.tool_call
-    return tokens + (family.tools + shape.tools * _CALL_TOKENS if shape.tools else 0)
+    return tokens + (family.tools if shape.tools else 0)
 
 
 def document_tokens(family: Family, shape: PromptShape) -> int:
@@ -113,7 +122,7 @@ def document_tokens(family: Family, shape: PromptShape) -> int:
 def output_tokens(family: Family, output: Output) -> tuple[int, int]:
     """Visible tokens and reasoning tokens."""
     visible = round(output.visible * family.factor) + output.tool_calls * family.tool_call
-    return visible, round(output.reasoning * family.factor)
+    return visible and visible + family.reply, round(output.reasoning * family.factor)
 
 
 def generated_image_tokens(family: Family, shape: PromptShape) -> int:

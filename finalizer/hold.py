@@ -67,7 +67,7 @@ def hold_for(meter: Meter, prices: Prices, settings: MeteringSettings) -> Hold:
         if price is None:
             hold.unpriced = hold.unpriced or target
             continue
-        for fixed, per_token in _lines(price, shape, hold.input_tokens):
+        for fixed, per_token in _lines(target, price, shape, hold.input_tokens):
             if meter.operation == "images":
                 tokens = ceil(settings.max_generated_image_tokens * image_area(shape.image_size))
                 fixed += shape.images_asked * (tokens * per_token + price.image(shape.image_quality, shape.image_size))
@@ -78,17 +78,17 @@ def hold_for(meter: Meter, prices: Prices, settings: MeteringSettings) -> Hold:
 def _most_input_tokens(shape: PromptShape, chat: bool, settings: MeteringSettings) -> int:
     tokens = shape.text_bytes + shape.token_ids + shape.messages * _MESSAGE_TOKENS
     if chat:
-        tokens += _REQUEST_TOKENS + shape.attached_text_bytes + shape.opaque_bytes
+        tokens += _REQUEST_TOKENS + shape.attached_text_bytes + shape.opaque_bytes + shape.option_bytes
         tokens += (shape.tools + shape.tool_calls) * _TOOL_TOKENS
         tokens += _TOOL_PROMPT_TOKENS if shape.tools or shape.has_schema else 0
         tokens += shape.images * settings.max_image_tokens + shape.documents * settings.max_pdf_tokens
     return min(tokens, MAX_TOKENS)
 
 
-def _lines(price: Price, shape: PromptShape, input_tokens: int) -> list[tuple[int, int]]:
+def _lines(target: Target, price: Price, shape: PromptShape, input_tokens: int) -> list[tuple[int, int]]:
     """A provider may serve a request below the tier it asks for, and may write to its cache unasked."""
-    steps = price.standard + price.tiers.get("default", ())
-    for tier in shape.tiers:
+    steps = price.standard
+    for tier in shape.tiers_asked_of(target.provider):
         steps += price.tiers.get(tier, ())
     lines = []
     for rates in steps:

@@ -50,7 +50,9 @@ def find(vendor: str, name: str, at: float) -> Price | None:
         for key, tier in variant.when.items()
         if key in ("service_tier", "speed")
     }
-    return Price(operations=frozenset(operations), standard=_steps(standard), tiers=tiers)
+    steps = _steps(standard)
+    tiers = {tier: other for tier, other in tiers.items() if other != steps}
+    return Price(operations=frozenset(operations), standard=steps, tiers=tiers)
 
 
 @lru_cache(maxsize=4096)

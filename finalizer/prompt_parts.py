@@ -1,11 +1,12 @@
 """One walk over a request, for everything in it that a provider bills. Holds, progress and estimates share it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, json
 
 from adapters.request import (
+    EVERY_PROVIDER,
     CacheControl,
     ChatRequest,
     EmbeddingsRequest,
@@ -16,6 +17,8 @@ from adapters.request import (
     TextPart,
 )
 
+PIECE_CHARS = 65_536
+
 
 class PromptShape(Struct, gc=False):
     """Sizes and counts, and none of the text, so an open stream can keep it."""
@@ -25,6 +28,8 @@ class PromptShape(Struct, gc=False):
     """Text files, which arrive in base64 and are not decoded."""
     opaque_bytes: int = 0
     """Tool-call ids. One may carry the model's reasoning, which is not text here but which a provider may bill."""
+    option_bytes: int = 0
+    """`provider_options`, some of which a provider adds to the prompt."""
     token_ids: int = 0
     messages: int = 0
     """Or the inputs to embed."""
@@ -36,11 +41,14 @@ class PromptShape(Struct, gc=False):
     document_bytes: int = 0
     caches_for_an_hour: bool = False
     may_ask_for_reasoning: bool = False
-    tiers: tuple[str, ...] = ()
-    """The service tiers that it asks any provider for."""
+    tiers: dict[str, tuple[str, ...]] | None = None
+    """The service tiers that it asks for, by provider."""
     images_asked: int = 0
     image_quality: str | None = None
     image_size: str | None = None
+
+    def tiers_asked_of(self, provider: str) -> tuple[str, ...]:
+        return self.tiers.get(provider, ()) + self.tiers.get(EVERY_PROVIDER, ()) if self.tiers else ()
 
 
 class PromptParts:
@@ -57,8 +65,8 @@ class PromptParts:
         else:
             self.texts.append(request.prompt)
             shape.images_asked, shape.image_quality, shape.image_size = request.n or 1, request.quality, request.size
-        for options in (request.provider_options or {}).values():
-            self._add_options(options)
+        for provider, options in (request.provider_options or {}).items():
+            self._add_options(provider, options)
         shape.text_bytes = utf8_size(self.texts) + sum(map(len, self.schemas))
 
     def _add_chat(self, request: ChatRequest) -> None:
@@ -123,17 +131,29 @@ class PromptParts:
         self.shape.messages = len(self.texts) + len(lists)
         self.shape.token_ids = sum(lists) + len(inputs) - self.shape.messages
 
-    def _add_options(self, options: dict[str, Any]) -> None:
-        self.shape.may_ask_for_reasoning = True
-        self.shape.caches_for_an_hour |= "cache_control" in options
+    def _add_options(self, provider: str, options: dict[str, Any]) -> None:
+        shape = self.shape
+        shape.may_ask_for_reasoning = True
+        shape.caches_for_an_hour |= "cache_control" in options
+        shape.option_bytes += len(json.encode(options))
         for name in ("speed", "service_tier", "serviceTier"):
             tier = options.get(name)
             tier = tier.get("type") if isinstance(tier, dict) else tier  # Bedrock wraps it
-            if isinstance(tier, str) and len(self.shape.tiers) < 64:
-                self.shape.tiers += (tier[:64].lower(),)
+            if isinstance(tier, str):
+                shape.tiers = shape.tiers or {}
+                shape.tiers[provider] = (*shape.tiers.get(provider, ()), tier.lower())
 
 
 def utf8_size(texts: list[str]) -> int:
     if all(map(str.isascii, texts)):  # a flag on the string, so this reads no text
         return sum(map(len, texts))
-    return sum(len(text) if text.isascii() else len(text.encode(errors="replace")) for text in texts)
+    return sum(len(piece.encode(errors="replace")) for piece in pieces(texts))
+
+
+def pieces(texts: Iterable[str]) -> Iterator[str]:
+    """The texts, cut so that no one call on them takes much time or memory."""
+    for text in texts:
+        if len(text) > PIECE_CHARS:
+            yield from (text[start : start + PIECE_CHARS] for start in range(0, len(text), PIECE_CHARS))
+        elif text:
+            yield text

@@ -80,6 +80,9 @@ class Price(Struct, frozen=True, kw_only=True):
                 rates = longer
         return rates.total(usage)
 
+    def bills_images_by_token(self) -> bool:
+        return not self.per_image and self.standard[0].output_image > 0
+
     def image(self, quality: str | None, size: str | None) -> int:
         """Femto-dollars for one image. A kind that is not listed costs as much as the dearest."""
         for kind in (f"{quality} {size}", quality, size, "default"):
