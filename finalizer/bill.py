@@ -112,7 +112,7 @@ class Biller:
         return self._prices.of(attempt.target, meter.operation, meter.started_at, attempt.answer.model)
 
     def _cost(self, meter: Meter, attempt: Attempt, usage: Usage, shape: PromptShape | None) -> int | None:
-        total = self._prices.stated(attempt.target, usage)
+        total = self._prices.stated(attempt.target, usage) if usage.final or attempt.complete else None
         if total is None:
             price = self._price(meter, attempt)
             if price is None:

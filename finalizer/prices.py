@@ -74,7 +74,7 @@ class Prices:
 
     def stated(self, target: Target, usage: Usage) -> int | None:
         """Femto-dollars that the provider says it charged, unless the operator has set a price."""
-        if usage.cost_usd is None or not usage.final or target.name in self._overrides:
+        if usage.cost_usd is None or target.name in self._overrides:
             return None
         return femtousd(usage.cost_usd) if target.vendor in _STATE_THEIR_COST else None
 

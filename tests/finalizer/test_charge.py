@@ -131,6 +131,14 @@ async def test_only_the_images_that_came_back_are_charged(pricer):
     assert (await pricer.charge(meter(answered, prompt="a fox", n=4), None)).cost.estimated_usd == 0.04
 
 
+async def test_a_stated_cost_needs_a_whole_answer_but_no_token_counts(pricer):
+    async def cost(complete):
+        drawn = attempt(target("xai/painter"), usage=Usage(cost_usd=0.02), items=[Image(url="u")], complete=complete)
+        return (await pricer.charge(meter(drawn, prompt="a fox"), None if complete else "dropped")).cost_nanousd
+
+    assert (await cost(True), await cost(False)) == (20_000_000, None)
+
+
 async def test_images_billed_by_the_token_use_the_providers_count_or_an_estimate(pricer):
     to = target("openai/gpt-image-1")
     whole = await pricer.charge(meter(completed(to, 2, 272, output_image_tokens=272), prompt="a fox"), None)
