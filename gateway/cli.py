@@ -1,0 +1,41 @@
+"""The `roadie` command."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from finalizer.errors import SetupError
+from gateway import ledger_commands
+from gateway.command_options import config_option
+
+
+@click.group()
+@click.version_option(package_name="roadie-gateway")
+def roadie() -> None:
+    """A streaming gateway for language models, with one usage record per request."""
+
+
+@roadie.command()
+@config_option
+@click.option("--bind", default="127.0.0.1:8080", show_default=True, help="HOST:PORT or unix:PATH.")
+def serve(config_path: Path | None, bind: str) -> None:
+    """Serve the HTTP API."""
+    from gateway.serve import run
+
+    run(config_path, bind)
+
+
+for _command in (ledger_commands.keys, ledger_commands.usage, ledger_commands.requests):
+    roadie.add_command(_command)
+
+
+def main() -> None:
+    try:
+        roadie(prog_name="roadie")
+    except* SetupError as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        click.echo(f"roadie: {error}", err=True)
+    sys.exit(1)

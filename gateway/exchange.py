@@ -1,0 +1,123 @@
+"""One HTTP request and its response, written straight to the connection.
+
+A handler streams from inside its own call, never from a generator, so that its `finally` always runs.
+"""
+
+import random
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import msgspec
+import trio
+from quart import Response
+
+from finalizer.caller import Caller
+from finalizer.errors import ApiError
+from gateway.formats.errors import error_body
+from gateway.hypercorn_tuning import MAX_BODY_BYTES, Connection
+from gateway.worker import Worker
+
+Headers = list[tuple[bytes, bytes]]
+
+ANSWERED = Response()
+"""What a handler returns to Quart once it has responded through its exchange."""
+
+_JSON = b"application/json"
+_WRITE_BYTES = 256 * 1024
+_END = {"type": "http.response.body"}
+
+current: ContextVar["Exchange"] = ContextVar("exchange")
+
+
+class Exchange:
+    def __init__(self, worker: Worker, scope: Mapping[str, Any], send: Callable[[Any], Awaitable[None]]) -> None:
+        self.worker = worker
+        self.connection: Connection = scope["state"]["connection"]
+        self.started_at = time.time()
+        self.id = f"req_{int(self.started_at * 1000):012x}{random.getrandbits(80):020x}"
+        self.method: str = scope["method"]
+        self.path: str = scope["path"]
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.response_headers: Headers = [(b"x-request-id", self.id.encode())]
+        self.error_body: Callable[[ApiError, str], bytes] = error_body
+        self.status: int | None = None
+        """Set once the client has been sent a byte."""
+        self._send = send
+        self._body = self.connection.body
+
+    def header(self, name: bytes) -> str | None:
+        value = self.headers.get(name)
+        return None if value is None else value.decode("latin-1")
+
+    async def authenticate(self) -> Caller:
+        scheme, _, secret = (self.header(b"authorization") or "").partition(" ")
+        secret = (secret if scheme.lower() == "bearer" else self.header(b"x-api-key") or "").strip()
+        if not secret:
+            raise ApiError(401, "missing_api_key", "Send an API key as `Authorization: Bearer KEY` or `x-api-key`.")
+        return await self.worker.finalizer.authenticate(secret)
+
+    async def body(self) -> bytes:
+        """The request's body. It can be taken once."""
+        body, declared = self._body, int(self.headers.get(b"content-length", 0))
+        if not body.complete and max(declared, body.size) <= MAX_BODY_BYTES and not self.connection.gone:
+            body.changed = trio.Event()
+            with trio.move_on_after(self.connection.settings.body_timeout_s):
+                await body.changed.wait()
+        pieces, body.pieces = body.pieces, []
+        if max(declared, body.size) > MAX_BODY_BYTES:
+            raise ApiError(413, "request_too_large", f"The body is past the limit of {MAX_BODY_BYTES >> 20} MiB.")
+        if not body.complete:
+            limit_s = self.connection.settings.body_timeout_s
+            raise ApiError(408, "request_timeout", f"The body did not arrive within {limit_s:g} s.")
+        return b"".join(pieces)
+
+    def add_headers(self, headers: Mapping[str, str]) -> None:
+        self.response_headers += [(name.lower().encode(), value.encode()) for name, value in headers.items()]
+
+    async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
+        """Queue the head, to leave with the first write. It never waits, so nothing can come between the two."""
+        self.status = status
+        headers = [*self.response_headers, *headers]
+        if self.connection.last_response or self.connection.closing_all or not self._body.complete:
+            headers.append((b"connection", b"close"))
+        self.response_headers.clear()
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    def write(self, data: bytes) -> bool:
+        """Send part of a streamed body. True if the client is behind, and the caller should `drain`."""
+        connection = self.connection
+        connection.queue_chunk(data)
+        connection.flush()
+        return bool(connection.wire.unsent)
+
+    async def finish(self, data: bytes = b"") -> None:
+        if data:
+            self.connection.queue_chunk(data)
+        await self._send(_END)
+        await self.connection.drain()
+
+    async def respond(self, status: int, pieces: list[bytes], headers: Headers | None = None) -> Response:
+        """A whole response. A large one leaves in parts, so that other streams run in between."""
+        headers = headers or [(b"content-type", _JSON), (b"cache-control", b"no-store")]
+        await self.start(status, [*headers, (b"content-length", b"%d" % sum(map(len, pieces)))])
+        queued = 0
+        for piece in pieces:
+            for start in range(0, len(piece), _WRITE_BYTES):
+                if queued >= _WRITE_BYTES:
+                    await self.connection.drain()
+                    await trio.lowlevel.checkpoint()
+                    queued = 0
+                part = piece[start : start + _WRITE_BYTES]
+                await self._send({"type": "http.response.body", "body": part, "more_body": True})
+                queued += len(part)
+        await self.finish()
+        return ANSWERED
+
+    async def json(self, value: object, status: int = 200) -> Response:
+        return await self.respond(status, [msgspec.json.encode(value)])
+
+    async def refuse(self, error: ApiError) -> Response:
+        self.add_headers(error.headers)
+        return await self.respond(error.status, [self.error_body(error, self.id)])

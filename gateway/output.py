@@ -1,0 +1,69 @@
+"""The client's side of a relay. The first byte that it is sent is the commit point."""
+
+import time
+
+import trio
+
+from adapters.events import Delta, ReasoningDelta
+from finalizer.errors import ApiError
+from finalizer.meter import Meter
+from finalizer.receipt import Charge
+from gateway.exchange import Exchange
+from gateway.formats.base import Format, StreamFormat
+
+_STREAM_HEADERS = ((b"cache-control", b"no-store"), (b"x-accel-buffering", b"no"))
+
+
+class Output:
+    """A reply without streaming is the same relay, with nothing written until the end."""
+
+    __slots__ = ("_format", "_meter", "_with_reasoning", "committed", "exchange", "started", "stream", "written_at")
+
+    def __init__(self, exchange: Exchange, format: Format, meter: Meter, with_reasoning: bool) -> None:
+        self.exchange, self._format, self._meter, self._with_reasoning = exchange, format, meter, with_reasoning
+        self.stream = format if meter.stream and isinstance(format, StreamFormat) else None
+        self.committed = self.started = False
+        self.written_at = trio.current_time()
+
+    async def send(self, deltas: list[Delta], now: float) -> bool:
+        """Write the deltas of one read at once. True if the client is behind."""
+        if not self._with_reasoning:
+            deltas = [delta for delta in deltas if type(delta) is not ReasoningDelta]
+        if self.stream is None or not deltas:
+            return False
+        self.written_at = now
+        opening = b"" if self.started else await self._start(self.stream)
+        return self.exchange.write(opening + self.stream.deltas(deltas))
+
+    async def beat(self, stream: StreamFormat) -> None:
+        await self._commit(stream)
+        self.written_at = trio.current_time()
+        self.exchange.write(stream.heartbeat)
+
+    async def _commit(self, stream: StreamFormat) -> None:
+        if not self.committed:
+            self.committed = True
+            await self.exchange.start(200, ((b"content-type", stream.content_type), *_STREAM_HEADERS))
+
+    async def _start(self, stream: StreamFormat) -> bytes:
+        await self._commit(stream)
+        self.started, self._meter.first_event_at = True, time.time()
+        return stream.start(self._meter)
+
+    def render(self, charge: Charge) -> bytes:
+        return b"".join(self._format.whole(self._meter, charge))
+
+    async def succeed(self, charge: Charge) -> None:
+        if self.stream is None:
+            await self.exchange.respond(200, self._format.whole(self._meter, charge))
+        else:
+            opening = b"" if self.started else await self._start(self.stream)
+            await self.exchange.finish(opening + self.stream.end(self._meter, charge))
+
+    async def fail(self, error: ApiError, charge: Charge) -> None:
+        if self.stream is not None and self.committed:
+            await self.exchange.finish(self.stream.error(error, self._meter, charge))
+            return
+        if charge.spent_tokens or charge.spent_nanousd:
+            error.headers["x-should-retry"] = "false"  # or the vendors' SDKs would run up the same charge again
+        await self.exchange.refuse(error)
