@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from adapters.request import EndUser, Operation, Permission
+from finalizer.limits import NO_LIMITS, Limits
 
 
 class Caller(Struct, frozen=True, kw_only=True):
@@ -14,3 +15,5 @@ class Caller(Struct, frozen=True, kw_only=True):
     operations: frozenset[Operation] = frozenset({"chat", "embeddings", "images"})
     token_user: EndUser | None = None
     """The one end user that a client token acts as. `None` for a key."""
+    limits: Limits = NO_LIMITS
+    """The key's. They bind its client tokens too."""

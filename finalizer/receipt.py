@@ -64,6 +64,8 @@ class Receipt(Record, kw_only=True):
     provider: str | None = None
     usage: BilledUsage | None = None
     cost: Cost | None = None
+    spent: Cost | None = None
+    """What budgets counted, where that is not `cost`: earlier attempts, and reasoning that was cut unseen."""
     attempts: list[AttemptRecord]
     key: KeyRecord
     user: EndUser | None = None
