@@ -29,9 +29,9 @@ class ResponseReader(httpx.AsyncByteStream):
 
     def __init__(self, transport: "StreamTransport", origin: _Origin, wire: Wire) -> None:
         self._transport, self._origin, self._wire = transport, origin, wire
-        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
         self.status = 0
         self.headers: list[tuple[bytes, bytes]] = []
         self._unparsed_bytes = 0

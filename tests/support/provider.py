@@ -139,7 +139,7 @@ class ScriptedProvider:
         return sum(seen.ended_at is None for seen in self.seen)
 
     def close(self):
-        trio.from_thread.run_sync(self._scope.cancel, trio_token=self._token)
+        self._token.run_sync_soon(self._scope.cancel)
         self._thread.join()
 
     async def _serve(self, ready):
