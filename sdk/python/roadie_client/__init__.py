@@ -1,0 +1,71 @@
+"""A typed client for the Roadie gateway."""
+
+from roadie_client._async_io import AsyncStream
+from roadie_client._sync_io import Stream
+from roadie_client.client import AsyncRoadie, Roadie
+from roadie_client.errors import (
+    APIConnectionError,
+    APIConnectionTimeoutError,
+    APIError,
+    APIUserAbortError,
+    AuthenticationError,
+    BudgetError,
+    IdempotencyError,
+    InternalServerError,
+    InvalidRequestError,
+    NotFoundError,
+    PermissionDeniedError,
+    ProviderError,
+    RateLimitError,
+    RequestCancelledError,
+    RoadieError,
+)
+from roadie_client.events import (
+    ContentDelta,
+    ErrorEvent,
+    Event,
+    MessageEnd,
+    MessageStart,
+    ReasoningDelta,
+    ToolCallDelta,
+    UnknownEvent,
+)
+from roadie_client.replies import AssistantMessage, ChatReply, ClientToken, Cost, FinalMessage, Receipt, ToolCall, Usage
+
+__all__ = [
+    "APIConnectionError",
+    "APIConnectionTimeoutError",
+    "APIError",
+    "APIUserAbortError",
+    "AssistantMessage",
+    "AsyncRoadie",
+    "AsyncStream",
+    "AuthenticationError",
+    "BudgetError",
+    "ChatReply",
+    "ClientToken",
+    "ContentDelta",
+    "Cost",
+    "ErrorEvent",
+    "Event",
+    "FinalMessage",
+    "IdempotencyError",
+    "InternalServerError",
+    "InvalidRequestError",
+    "MessageEnd",
+    "MessageStart",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "ProviderError",
+    "RateLimitError",
+    "ReasoningDelta",
+    "Receipt",
+    "RequestCancelledError",
+    "Roadie",
+    "RoadieError",
+    "Stream",
+    "ToolCall",
+    "ToolCallDelta",
+    "UnknownEvent",
+    "Usage",
+]
