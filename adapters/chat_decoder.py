@@ -10,7 +10,7 @@ from adapters import refusals
 from adapters.call_ids import with_state
 from adapters.errors import ProviderError
 from adapters.events import Answer, ContentDelta, FinishReason, ReasoningDelta, ToolCallDelta
-from adapters.protocol import Decoder
+from adapters.protocol import MAX_EVENT_BYTES, Decoder
 
 
 class OpenCall(Struct, gc=False):
@@ -53,6 +53,13 @@ class ChatDecoder(Decoder):
     @abstractmethod
     def _read_rest(self) -> None:
         """The body has ended cleanly."""
+
+    @staticmethod
+    def _hold(buffer: bytearray, data: bytes, coming: int = 0) -> None:
+        """Keep part of an event until the rest comes."""
+        if len(buffer) + len(data) + coming > MAX_EVENT_BYTES:
+            raise refusals.oversized()
+        buffer += data
 
     def _text(self, text: str | None) -> None:
         if text:

@@ -3,11 +3,14 @@
 import re
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from adapters.call_ids import StateReader
+from adapters.chat_decoder import ChatDecoder, OpenCall
 from adapters.effort import budget_of, effort_of
 from adapters.errors import UnsupportedError
+from adapters.events import Answer
 from adapters.options import NOTHING, PRICED, Option
 from adapters.request import ChatRequest, Message, Permission, ToolCall
 
@@ -32,6 +35,32 @@ _thoughts = StateReader(list[Thought])
 
 def thoughts_before(call: ToolCall, provider: str) -> list[Thought]:
     return _thoughts.read(call.id, provider) or []
+
+
+class ThinkingDecoder(ChatDecoder):
+    """For replies made of blocks, one after another. Each tool call carries the signed thinking that led to it."""
+
+    def __init__(self, answer: Answer, provider: str) -> None:
+        super().__init__(answer, provider)
+        self._thoughts: list[Thought] = []
+        self._signature: list[str] = []
+
+    def _end_block(self) -> None:
+        self._settle_calls()
+        thinking = self._take_reasoning()
+        if self._signature:
+            self._thoughts.append(Thinking(thinking, "".join(self._signature)))
+            self._signature.clear()
+
+    def _open_use(self, call_id: str | None, name: str, arguments: Any) -> OpenCall:
+        thoughts, self._thoughts = self._thoughts, []
+        return self._open_call(call_id, name, msgspec.json.encode(arguments).decode() if arguments else "", thoughts)
+
+
+def temperature_of(request: ChatRequest) -> float | None:
+    if request.temperature is not None and request.temperature > 1:
+        raise UnsupportedError("This provider takes a `temperature` from 0 to 1.", "temperature")
+    return request.temperature
 
 
 def version_of(model: str) -> tuple[int, int] | None:

@@ -12,7 +12,18 @@ from msgspec.structs import replace
 
 from adapters.errors import UnsupportedError
 from adapters.options import NOTHING, STORED
-from adapters.request import ChatRequest, FilePart, ImagePart, Message, Part, Permission, TextPart, ToolCall
+from adapters.request import (
+    ChatRequest,
+    EmbeddingsRequest,
+    FilePart,
+    Function,
+    ImagePart,
+    Message,
+    Part,
+    Permission,
+    TextPart,
+    ToolCall,
+)
 
 NO_PARAMETERS = Raw(b'{"type":"object","properties":{}}')
 
@@ -27,6 +38,9 @@ class Media(Struct, gc=False):
     source: Literal["base64", "url", "bucket", "file_id"]
     value: str
     media_type: str
+
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{self.value}"
 
 
 def media_of(part: ImagePart | FilePart) -> Media:
@@ -100,10 +114,12 @@ def text_parts_of(message: Message) -> list[TextPart]:
     return texts
 
 
-def result_of(message: Message) -> tuple[str, list[ImagePart | FilePart]]:
-    """The text of a tool's result, and its images and files."""
+def result_of(message: Message, *, flag_error: bool = False) -> tuple[str, list[ImagePart | FilePart]]:
+    """The text of a tool's result, and its images and files. `flag_error` is for protocols with no such flag."""
     parts = parts_of(message)
     text = "\n".join(part.text for part in parts if isinstance(part, TextPart))
+    if flag_error and message.is_error:
+        text = f"Error: {text}"
     return text, [part for part in parts if not isinstance(part, TextPart)]
 
 
@@ -141,6 +157,11 @@ def arguments_of(call: ToolCall) -> Raw:
     raise UnsupportedError(f"The arguments of a call to {call.function.name[:100]!r} are no JSON object.", "messages")
 
 
+def schema_of(function: Function) -> Raw | None:
+    """`None` for a function without parameters, which clients write in several ways."""
+    return function.parameters if len(function.parameters) > len("null") else None
+
+
 def stops_of(request: ChatRequest) -> list[str] | None:
     return ([request.stop] if isinstance(request.stop, str) else request.stop) if request.stop else None
 
@@ -155,3 +176,19 @@ def output_schema(request: ChatRequest) -> Raw | None:
     if wanted.json_schema is None:
         raise UnsupportedError("A response_format of type json_schema needs `json_schema`.", "response_format")
     return wanted.json_schema.schema
+
+
+def required_schema(request: ChatRequest) -> Raw | None:
+    """For protocols that have no mode for any JSON."""
+    schema = output_schema(request)
+    if schema is not None and not schema:
+        raise UnsupportedError("This provider gives JSON only to a schema: use json_schema.", "response_format")
+    return schema
+
+
+def texts_of(request: EmbeddingsRequest) -> list[str]:
+    given = [request.input] if isinstance(request.input, str) else request.input
+    texts = [text for text in given if isinstance(text, str)]
+    if len(texts) < len(given):
+        raise UnsupportedError("This provider embeds text, not token ids.", "input")
+    return texts

@@ -9,10 +9,10 @@ import re
 import struct
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Raw
+from msgspec import Meta, Raw
 
 from adapters import lenient, refusals
 from adapters.errors import ProviderError
@@ -28,8 +28,9 @@ MAX_VECTOR_BYTES = 4 * 1024 * 1024
 MAX_OUTLINE_BYTES = 8 * 1024 * 1024
 
 _LOOK_BACK = 256
+_NEXT_IN_LIST = re.compile(rb'\s*(,)\s*["\[]')
 _BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/=_-"
-_floats = msgspec.json.Decoder(list[float])
+_floats = msgspec.json.Decoder(Annotated[list[float], Meta(min_length=1)])
 
 
 class Item(Reply):
@@ -48,23 +49,31 @@ class Item(Reply):
     raiFilteredReason: str | None = None
 
 
+class Blob(Reply):
+    data: int | None = None
+
+
 class Part(Reply):
-    inlineData: dict[str, Any] = {}
+    inlineData: Blob | None = None
     thought: bool = False
 
 
 class Content(Reply):
-    parts: list[Part] = []
+    parts: tuple[Part, ...] = ()
 
 
 class Candidate(Reply):
     content: Content | None = None
 
 
+class ByType(Reply):
+    floats: list[int] = msgspec.field(name="float", default_factory=list)
+
+
 class Outline(Reply):
     data: list[Item] | None = None
     predictions: list[Item] | None = None
-    embeddings: list[Item | int] | None = None
+    embeddings: list[Item | int] | ByType | None = None
     embedding: Item | int | None = None
     images: list[int] | None = None
     candidates: list[Candidate] | None = None
@@ -81,16 +90,17 @@ _outlines = lenient.decoder_of(Outline)
 
 class ItemsDecoder(Decoder):
     opening: re.Pattern[bytes]
-    """Matches up to a large value, and its first byte. A quote inside a JSON string is escaped, so text cannot."""
-    next_opening: re.Pattern[bytes]
-    """The same for a value that directly follows another in a list."""
+    """Matches up to a large value and its first byte, with a group if that is the first of a list of them.
+
+    Text cannot match, as the quotes inside a JSON string are escaped.
+    """
     max_value_bytes: int
 
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)
         self._outline = bytearray()
         self._searched = 0
-        self._value_ended = -1
+        self._in_list = False
         self._value = bytearray()
         self._closer = b""
         self._values: list[Raw] = []
@@ -124,19 +134,17 @@ class ItemsDecoder(Decoder):
         outline += piece
         if len(outline) > MAX_OUTLINE_BYTES:
             raise refusals.malformed("a long reply that holds neither vectors nor images")
-        follows = self._value_ended >= 0 and self.next_opening.match(
-            outline, self._value_ended, self._value_ended + 256
-        )
+        follows = self._in_list and _NEXT_IN_LIST.match(outline, self._searched)
         match = follows or self.opening.search(outline, self._searched)
         if not match:
             self._searched = max(self._searched, len(outline) - _LOOK_BACK)
             return position + len(piece)
-        start = match.end() - 1
+        start, self._in_list = match.end() - 1, match.lastindex is not None
         position += len(piece) - (len(outline) - start) + 1
         self._value = outline[start : start + 1]
         self._closer = b"]" if self._value == b"[" else b'"'
         outline[start:] = b"%d" % len(self._values)
-        self._searched = self._value_ended = len(outline)
+        self._searched = len(outline)
         return position
 
     def _read_value(self, data: bytes, position: int) -> int:
@@ -187,15 +195,13 @@ class ItemsDecoder(Decoder):
 
 
 class EmbeddingsDecoder(ItemsDecoder):
-    opening = re.compile(rb'"(?:embedding|values)"\s*:\s*["\[]|"embeddings"\s*:\s*\[\s*\[')
-    next_opening = re.compile(rb"\s*,\s*\[")
+    opening = re.compile(rb'"(?:embedding|values)"\s*:\s*["\[]|"(embeddings|float)"\s*:\s*\[\s*\[')
     max_value_bytes = MAX_VECTOR_BYTES
 
     def __init__(self, answer: Answer, request: EmbeddingsRequest, headers: Mapping[str, str]) -> None:
         super().__init__(answer)
         self._count = 1 if isinstance(request.input, str) or isinstance(request.input[0], int) else len(request.input)
         self._as_base64 = request.encoding_format == "base64"
-        self._dimensions = request.dimensions
         counted = headers.get("x-amzn-bedrock-input-token-count", "")
         self._tokens_in_header = int(counted) if re.fullmatch("[0-9]{1,9}", counted) else None
 
@@ -205,25 +211,21 @@ class EmbeddingsDecoder(ItemsDecoder):
         try:
             if value.startswith(b"["):
                 numbers = _floats.decode(value)
-                self._check_length(len(numbers))
                 if self._as_base64:
                     return Raw(b'"%b"' % base64.b64encode(struct.pack(f"<{len(numbers)}f", *numbers)))
-                return Raw(value.translate(None, b" \t\r\n") if b"\n" in value else value)
+                return Raw(bytes(value).translate(None, b" \t\r\n") if b"\n" in value else value)
             packed = base64.b64decode(msgspec.json.decode(value), validate=True)
-            self._check_length(len(packed) / 4)
+            if not packed or len(packed) % 4:
+                raise ValueError("not float32s")
             if self._as_base64:
                 return Raw(value)
             return Raw(msgspec.json.encode(struct.unpack(f"<{len(packed) // 4}f", packed)))
         except (*UNREADABLE, OverflowError):
             raise refusals.malformed("a vector that is not numbers") from None
 
-    def _check_length(self, length: float) -> None:
-        self._dimensions = self._dimensions or int(length)
-        if not length or length != self._dimensions:
-            raise refusals.malformed(f"a vector of {length:g} dimensions where {self._dimensions or 'some'} were due")
-
     def _assemble(self, outline: Outline) -> None:
-        entries = outline.data or outline.predictions or outline.embeddings or [outline.embedding]
+        listed = outline.embeddings.floats if isinstance(outline.embeddings, ByType) else outline.embeddings
+        entries = outline.data or outline.predictions or listed or [outline.embedding]
         items = [(entry.embeddings or entry) if isinstance(entry, Item) else Item(values=entry) for entry in entries]
         vectors = {
             position if item.index is None else item.index: item.values if item.embedding is None else item.embedding
@@ -245,8 +247,7 @@ class EmbeddingsDecoder(ItemsDecoder):
 
 
 class ImagesDecoder(ItemsDecoder):
-    opening = re.compile(rb'"(?:b64_json|bytesBase64Encoded|data|thoughtSignature)"\s*:\s*"|"images"\s*:\s*\[\s*"')
-    next_opening = re.compile(rb'(?<=[\[,]\d)\s*,\s*"|(?<=[\[,]\s\d)\s*,\s*"(?=[^"]{32})')
+    opening = re.compile(rb'"(?:b64_json|bytesBase64Encoded|data|thoughtSignature)"\s*:\s*"|"(images)"\s*:\s*\[\s*"')
     max_value_bytes = 2 * MAX_EVENT_BYTES
 
     def _check_piece(self, piece: bytes) -> None:
@@ -265,8 +266,8 @@ class ImagesDecoder(ItemsDecoder):
     def _assemble(self, outline: Outline) -> None:
         items = outline.data or outline.predictions or [Item(b64_json=number) for number in outline.images or ()]
         for candidate in outline.candidates or ():
-            parts = candidate.content.parts if candidate.content else []
-            items += [Item(b64_json=part.inlineData.get("data")) for part in parts if not part.thought]
+            parts = candidate.content.parts if candidate.content else ()
+            items += [Item(b64_json=part.inlineData.data) for part in parts if part.inlineData and not part.thought]
         images = []
         for item in items:
             number = item.bytesBase64Encoded if item.b64_json is None else item.b64_json

@@ -79,11 +79,12 @@ def option_permissions(given: dict[str, dict[str, Any]], provider: str, allowed:
 
 def chosen_options(given: dict[str, dict[str, Any]], provider: str, allowed: Allowlist) -> dict[str, Any]:
     """The values to send, by their path in the body."""
-    chosen = {}
+    chosen: dict[str, Any] = {}
     for scope, name, value in _asked(given, provider, allowed):
         option, value = _checked(scope, name, value, allowed)
         if value is not None:
-            chosen[option.path or name] = value
+            path = option.path or name
+            chosen[path] = chosen[path] + value if isinstance(chosen.get(path), list) else value
     return chosen
 
 
@@ -124,6 +125,17 @@ def _checked(scope: str, name: str, value: Any, allowed: Allowlist) -> tuple[Opt
 
 def tier_permissions(tier: str) -> frozenset[Permission]:
     return NOTHING if tier in _DEFAULTS["service_tier"] else PRICED
+
+
+def one_of(values: Mapping[str, str | None]) -> Callable[[str], str | None]:
+    """A converter from our words to the protocol's."""
+
+    def translate(value: str) -> str | None:
+        if value not in values:
+            raise ValueError(f"this provider has only {', '.join(values)}")
+        return values[value]
+
+    return translate
 
 
 def only(*keys: str) -> Callable[[dict[str, Any]], dict[str, Any]]:

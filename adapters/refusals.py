@@ -8,6 +8,7 @@ from typing import Any
 
 from adapters import lenient
 from adapters.errors import Fault, Kind, ProviderError
+from adapters.protocol import MAX_EVENT_BYTES
 
 _MAX_BODY_BYTES = 256 * 1024
 _MAX_MESSAGE = 4096
@@ -68,6 +69,10 @@ def from_event(payload: bytes, name: str = "") -> ProviderError:
 
 def malformed(what: str) -> ProviderError:
     return ProviderError("malformed", "target", f"The provider sent {what}.")
+
+
+def oversized() -> ProviderError:
+    return malformed(f"an event of more than {MAX_EVENT_BYTES >> 20} MiB")
 
 
 def dropped() -> ProviderError:

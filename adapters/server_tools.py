@@ -1,6 +1,5 @@
 """Tools that the provider runs. Each protocol takes its own kinds, and a plain web search crosses between them."""
 
-from collections.abc import Callable
 from typing import Any
 
 from adapters.options import NOTHING, PRICED, STORED, Option
@@ -29,8 +28,7 @@ def server_tools_option(path: str, kinds: tuple[str, ...], search: dict[str, Any
             return search
         raise ValueError(f"this provider has no tool {kind[:100]!r} with these settings")
 
-    convert: Callable[[Tools], Tools | None] = lambda tools: [translate(tool) for tool in tools] or None  # noqa: E731
-    return Option(Tools, path, _permissions, convert)
+    return Option(Tools, path, _permissions, lambda tools: [translate(tool) for tool in tools] or None)
 
 
 def _kind(tool: dict[str, Any]) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from importlib.util import find_spec
+from importlib import import_module
 from typing import Literal
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
@@ -56,7 +56,7 @@ def resolve(name: str, settings: ProviderSettings, env: Mapping[str, str]) -> En
     url = _address(settings.base_url or _usual_url(vendor_name, vendor, protocol, region, env))
     path = _base_path(url.path.rstrip("/"), vendor_name, vendor, protocol)
     project = _label("project", settings.project or _first(env, "GOOGLE_CLOUD_PROJECT"))
-    cloud = None if key else _cloud(settings, env, protocol, url.hostname or "")
+    cloud = _cloud(settings, env, protocol, url.hostname or "", key)
     if vendor_name == "vertex" and protocol == "gemini" and "/publishers/" not in path:
         if cloud and not project:
             raise ValueError("set project, or the variable GOOGLE_CLOUD_PROJECT")
@@ -157,7 +157,7 @@ def _base_path(path: str, vendor_name: str | None, vendor: Vendor, protocol: str
 
 
 def _cloud(
-    settings: ProviderSettings, env: Mapping[str, str], protocol: str, host: str
+    settings: ProviderSettings, env: Mapping[str, str], protocol: str, host: str, key: str
 ) -> Literal["aws", "google"] | None:
     aws = protocol == "bedrock-converse"
     wanted = settings.cloud_credentials
@@ -165,11 +165,20 @@ def _cloud(
         wanted = host.endswith((".amazonaws.com", ".api.aws")) or bool(_first(env, "AWS_ACCESS_KEY_ID", "AWS_PROFILE"))
     elif wanted is None:
         wanted = host.endswith("aiplatform.googleapis.com")
-    if not wanted:
+    if aws:
+        _require("botocore.eventstream", "bedrock")  # it also reads the stream, so a key needs it too
+    elif wanted and not key:
+        _require("google.auth", "vertex")
+    if key or not wanted:
         return None
-    if not (find_spec("botocore") if aws else find_spec("google") and find_spec("google.auth")):
-        raise ValueError(f"cloud credentials need: pip install 'roadie-gateway[{'bedrock' if aws else 'vertex'}]'")
     return "aws" if aws else "google"
+
+
+def _require(module: str, extra: str) -> None:
+    try:
+        import_module(module)
+    except ImportError:
+        raise ValueError(f"install its library with: pip install 'roadie-gateway[{extra}]'") from None
 
 
 def _headers(settings: ProviderSettings, vendor: Vendor, protocol: str, key: str) -> tuple[tuple[bytes, bytes], ...]:

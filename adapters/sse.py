@@ -1,11 +1,12 @@
 """Server-sent events, as providers really send them.
 
 Nearly every line is a whole JSON event or says nothing, and `_read` handles those with no state. Every other line goes
-to `_line`: data over several lines, errors, bare JSON documents and garbage. Each byte is scanned a fixed number of times.
+to `_line`: data over several lines, errors, bare JSON documents and garbage. Time is linear however bytes are split.
 """
 
 import re
 from abc import abstractmethod
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 import msgspec
@@ -14,11 +15,12 @@ from adapters import lenient, refusals
 from adapters.chat_decoder import ChatDecoder
 from adapters.events import Answer
 from adapters.lenient import UNREADABLE
-from adapters.protocol import MAX_EVENT_BYTES
 
 Event = TypeVar("Event")
 
 _FIELD = re.compile(rb"[\w-]{0,64}:|(data|event|id|retry)$")
+_BARE_ERROR = re.compile(rb'\{\s*"error"\s*:\s*[{"]')
+_MAX_BARE_ERROR_BYTES = 4096
 _NO_DATA = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
 
 
@@ -91,19 +93,13 @@ class SseDecoder(ChatDecoder, Generic[Event]):
                     return
             plain = self._between_events = not (self._name or self._data or self._document)
 
-    @staticmethod
-    def _hold(buffer: bytearray, data: bytes, coming: int = 0) -> None:
-        if len(buffer) + len(data) + coming > MAX_EVENT_BYTES:
-            raise refusals.malformed(f"an event of more than {MAX_EVENT_BYTES >> 20} MiB")
-        buffer += data
-
     def _line(self, line: bytes) -> None:
-        line = line.removeprefix(b"\xef\xbb\xbf")
-        if self._document or line.lstrip().startswith((b"{", b"[")):
+        line = line.removeprefix(b"\xef\xbb\xbf").lstrip()  # some vendors send blanks while they wait
+        if self._document or line.startswith((b"{", b"[")):
             self._hold(self._document, line + b"\n")
-            if line.rstrip() == b"}" or (line.startswith(b'{"error"') and line.endswith(b"}")):
+            if line.rstrip().endswith(b"}"):
                 self._end_document_if_error()
-        elif not line.strip():
+        elif not line:
             self._end_event()
         elif not _FIELD.match(line):
             raise refusals.malformed("something that is neither an event stream nor JSON")
@@ -140,8 +136,10 @@ class SseDecoder(ChatDecoder, Generic[Event]):
 
     def _end_document_if_error(self) -> None:
         """Google writes an error into its stream as bare JSON, and need not close the connection after it."""
-        if re.match(rb'\s*\{\s*"error"\s*:\s*[{"]', self._document[:64]):
-            raise refusals.from_event(bytes(self._document))
+        if len(self._document) < _MAX_BARE_ERROR_BYTES and _BARE_ERROR.match(self._document):
+            with suppress(*UNREADABLE):
+                lenient.loads(bytes(self._document))
+                raise refusals.from_event(bytes(self._document))
 
     def _read_rest(self) -> None:
         for line in bytes(self._partial).splitlines():

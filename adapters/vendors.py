@@ -37,6 +37,8 @@ class Vendor(Struct, frozen=True):
     """Our name for a top-level request field, and the vendor's."""
     base64_vectors: bool = False
     """Its embeddings come in base64 on request. Other vendors are asked for floats."""
+    image_sides: bool = False
+    """It takes `width` and `height` in place of `size`, and calls `b64_json` `base64`."""
 
 
 GENERIC = Vendor()
@@ -74,14 +76,12 @@ VENDORS = {
     ),
     "deepseek": Vendor("https://api.deepseek.com", ("DEEPSEEK_API_KEY",), CHAT, reasoning_style="thinking"),
     "xai": Vendor("https://api.x.ai/v1", ("XAI_API_KEY",), CHAT | {"images"}),
-    "together": Vendor("https://api.together.xyz/v1", ("TOGETHER_API_KEY",)),
+    "together": Vendor("https://api.together.xyz/v1", ("TOGETHER_API_KEY",), image_sides=True),
     "fireworks": Vendor("https://api.fireworks.ai/inference/v1", ("FIREWORKS_API_KEY",), EMBEDS),
     "cerebras": Vendor(
         "https://api.cerebras.ai/v1", ("CEREBRAS_API_KEY",), CHAT, max_tokens_field="max_completion_tokens"
     ),
-    "perplexity": Vendor(
-        "https://api.perplexity.ai", ("PERPLEXITY_API_KEY",), CHAT, probe_path=None, stream_options=False
-    ),
+    "perplexity": Vendor("https://api.perplexity.ai", ("PERPLEXITY_API_KEY",), CHAT, probe_path=None),
     "openrouter": Vendor(
         "https://openrouter.ai/api/v1",
         ("OPENROUTER_API_KEY",),

@@ -5,15 +5,26 @@ from typing import Any
 
 from msgspec import Struct
 
-from adapters.anthropic_messages import decoder as anthropic_decoder
 from adapters.anthropic_messages import request as anthropic
+from adapters.anthropic_messages.decoder import AnthropicDecoder
+from adapters.bedrock_converse import media as bedrock_media
+from adapters.bedrock_converse import request as bedrock
+from adapters.bedrock_converse.decoder import BedrockDecoder
 from adapters.endpoint import Endpoint
 from adapters.events import Answer
-from adapters.openai_chat import decoder as chat_decoder
+from adapters.gemini import media as gemini_media
+from adapters.gemini import request as gemini
+from adapters.gemini.decoder import GeminiDecoder
+from adapters.openai_chat import media as openai_media
 from adapters.openai_chat import request as chat
+from adapters.openai_chat.decoder import OpenAIChatDecoder
+from adapters.openai_responses import request as responses
+from adapters.openai_responses.decoder import ResponsesDecoder
 from adapters.options import Allowlist
 from adapters.protocol import Call, Decoder
 from adapters.request import ChatRequest, EmbeddingsRequest, ImageRequest, Operation
+
+ChatBuilder = Callable[[Endpoint, ChatRequest, str, int | None, dict[str, Any]], Call]
 
 
 def _listing_url(endpoint: Endpoint) -> str | None:
@@ -24,7 +35,7 @@ def _listing_url(endpoint: Endpoint) -> str | None:
 class Wire(Struct, frozen=True, kw_only=True):
     options: dict[Operation, Allowlist]
     """One entry for each operation that the protocol has."""
-    chat: Callable[[Endpoint, ChatRequest, str, int | None, dict[str, Any]], Call]
+    chat: ChatBuilder
     decoder: Callable[[Answer, str], Decoder]
     embeddings: Callable[[Endpoint, EmbeddingsRequest, str, dict[str, Any]], Call] | None = None
     images: Callable[[Endpoint, ImageRequest, str, dict[str, Any]], Call] | None = None
@@ -33,13 +44,48 @@ class Wire(Struct, frozen=True, kw_only=True):
     probe_url: Callable[[Endpoint], str | None] = _listing_url
 
 
+def _openai(build: ChatBuilder, options: Allowlist, decoder: Callable[[Answer, str], Decoder]) -> Wire:
+    return Wire(
+        options={"chat": options, "embeddings": openai_media.EMBEDDINGS_OPTIONS, "images": openai_media.IMAGES_OPTIONS},
+        chat=build,
+        decoder=decoder,
+        embeddings=openai_media.embeddings,
+        images=openai_media.images,
+    )
+
+
 WIRES = {
-    "openai-chat": Wire(options={"chat": chat.OPTIONS}, chat=chat.build, decoder=chat_decoder.OpenAIChatDecoder),
+    "openai-chat": _openai(chat.build, chat.OPTIONS, OpenAIChatDecoder),
+    "openai-responses": _openai(responses.build, responses.OPTIONS, ResponsesDecoder),
     "anthropic-messages": Wire(
         options={"chat": anthropic.OPTIONS},
         chat=anthropic.build,
-        decoder=anthropic_decoder.AnthropicDecoder,
+        decoder=AnthropicDecoder,
         key_header="x-api-key",
         headers={"anthropic-version": "2023-06-01"},
+    ),
+    "gemini": Wire(
+        options={
+            "chat": gemini.OPTIONS,
+            "embeddings": gemini_media.EMBEDDINGS_OPTIONS,
+            "images": gemini_media.IMAGES_OPTIONS,
+        },
+        chat=gemini.build,
+        decoder=GeminiDecoder,
+        embeddings=gemini_media.embeddings,
+        images=gemini_media.images,
+        key_header="x-goog-api-key",
+    ),
+    "bedrock-converse": Wire(
+        options={
+            "chat": bedrock.OPTIONS,
+            "embeddings": bedrock_media.EMBEDDINGS_OPTIONS,
+            "images": bedrock_media.IMAGES_OPTIONS,
+        },
+        chat=bedrock.build,
+        decoder=BedrockDecoder,
+        embeddings=bedrock_media.embeddings,
+        images=bedrock_media.images,
+        probe_url=bedrock.probe_url,
     ),
 }

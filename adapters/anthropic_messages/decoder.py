@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import msgspec
-
 from adapters import lenient, refusals
 from adapters.chat_decoder import OpenCall, failed_generation
-from adapters.claude import RedactedThinking, Thinking, Thought
+from adapters.claude import RedactedThinking, ThinkingDecoder
 from adapters.events import Answer, ContentDelta, FinishReason, Usage
 from adapters.lenient import Count, Reply
 from adapters.sse import SseDecoder, silent_lines
@@ -14,7 +12,6 @@ from adapters.sse import SseDecoder, silent_lines
 _REASONS: dict[str, FinishReason] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
-    "pause_turn": "length",
     "refusal": "content_filter",
 }
 _FAILURES = {"schema_enforcement_failed", "server_timeout"}
@@ -83,7 +80,7 @@ class Event(Reply):
 _messages = lenient.decoder_of(Message)
 
 
-class AnthropicDecoder(SseDecoder[Event]):
+class AnthropicDecoder(SseDecoder[Event], ThinkingDecoder):
     events = lenient.decoder_of(Event)
     silent = silent_lines(
         "message_start", "content_block_start", "content_block_delta", "content_block_stop", "message_delta"
@@ -92,8 +89,6 @@ class AnthropicDecoder(SseDecoder[Event]):
     def __init__(self, answer: Answer, provider: str) -> None:
         super().__init__(answer, provider)
         self._calls: dict[int, OpenCall] = {}
-        self._thoughts: list[Thought] = []
-        self._signature: list[str] = []
         self._figures = Figures()
 
     def _event(self, event: Event, payload: bytes) -> None:
@@ -130,12 +125,8 @@ class AnthropicDecoder(SseDecoder[Event]):
 
     def _block(self, index: int, block: Block) -> None:
         """A block's start ends the one before it."""
-        self._settle_calls()
+        self._end_block()
         self._calls.pop(index, None)
-        thinking = self._take_reasoning()
-        if self._signature:
-            self._thoughts.append(Thinking(thinking, "".join(self._signature)))
-            self._signature.clear()
         if block.type == "text":
             self._text(block.text)
         elif block.type == "thinking":
@@ -144,9 +135,7 @@ class AnthropicDecoder(SseDecoder[Event]):
         elif block.type == "redacted_thinking":
             self._thoughts.append(RedactedThinking(block.data))
         elif block.type == "tool_use":
-            arguments = msgspec.json.encode(block.input).decode() if block.input else ""
-            self._calls[index] = self._open_call(block.id, block.name, arguments, self._thoughts)
-            self._thoughts = []
+            self._calls[index] = self._open_use(block.id, block.name, block.input)
 
     def _stopped(self, stop: Delta | Message, figures: Figures | None) -> None:
         if figures:
@@ -163,9 +152,9 @@ class AnthropicDecoder(SseDecoder[Event]):
         """Later figures replace earlier ones, field by field."""
         known = self._figures
         for name in Figures.__struct_fields__:
-            if (value := getattr(figures, name)) is not None and (
-                value or not getattr(known, name) or figures.input_tokens
-            ):
+            value = getattr(figures, name)
+            # Some compatible servers close with zeros for the input that they counted at the start.
+            if value is not None and (value or figures.input_tokens or not getattr(known, name)):
                 setattr(known, name, value)
         # The top-level counts leave out compaction and advisors, which the iterations include.
         usage = _total(known.iterations or [known])

@@ -10,8 +10,9 @@ from adapters.content import (
     NO_PARAMETERS,
     arguments_of,
     media_of,
-    output_schema,
     parts_of,
+    required_schema,
+    schema_of,
     stops_of,
     system_parts,
     turns,
@@ -19,23 +20,18 @@ from adapters.content import (
 )
 from adapters.endpoint import Endpoint, present
 from adapters.errors import UnsupportedError
-from adapters.options import NOTHING, PRICED, STORED, Option, only, place
+from adapters.options import NOTHING, PRICED, STORED, Option, one_of, only, place
 from adapters.protocol import Call
-from adapters.request import CacheControl, ChatRequest, Message, NamedToolChoice, Part, TextPart, Tool
+from adapters.request import CacheControl, ChatRequest, Message, NamedToolChoice, Part, Permission, TextPart, Tool
 from adapters.server_tools import server_tools_option
 
 _IDS = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
+_TIERS = {"auto": "auto"} | dict.fromkeys(("default", "standard", "standard_only"), "standard_only")
 _SERVER_TOOLS = ("web_search_", "web_fetch_", "code_execution_", "bash_", "text_editor_", "computer_", "memory_")
 
 
-def _tier(tier: str) -> str:
-    if tier not in ("auto", "default", "standard", "standard_only"):
-        raise ValueError("this provider has only auto and standard_only")
-    return "auto" if tier == "auto" else "standard_only"
-
-
-def _edit_permissions(management: dict[str, list[dict[str, Any]]]) -> Any:
+def _edit_permissions(management: dict[str, list[dict[str, Any]]]) -> frozenset[Permission]:
     """Clearing old blocks is free. Compaction is a second generation, outside the output limit."""
     return (
         NOTHING if all(str(edit.get("type")).startswith("clear_") for edit in management.get("edits", ())) else PRICED
@@ -49,7 +45,7 @@ OPTIONS = {
     "metadata": Option(dict[str, str | None], convert=only("user_id")),
     "user": Option(str, "metadata.user_id"),
     "safety_identifier": Option(str, "metadata.user_id"),
-    "service_tier": Option(str, convert=_tier),
+    "service_tier": Option(str, convert=one_of(_TIERS)),
     "speed": Option(str, needs=PRICED, convert=lambda speed: None if speed == "standard" else speed),
     "inference_geo": Option(str, needs=lambda geo: NOTHING if geo == "global" else PRICED),
     "container": Option(str, needs=STORED),
@@ -61,8 +57,6 @@ OPTIONS = {
 
 
 def build(endpoint: Endpoint, request: ChatRequest, model: str, limit: int | None, options: dict[str, Any]) -> Call:
-    if request.temperature is not None and request.temperature > 1:
-        raise UnsupportedError("This provider takes a `temperature` from 0 to 1.", "temperature")
     limit = limit or claude.default_limit(model)
     betas = options.pop("anthropic_beta", None)
     serial = options.pop("parallel_tool_calls", True) is False
@@ -72,15 +66,13 @@ def build(endpoint: Endpoint, request: ChatRequest, model: str, limit: int | Non
         stream=True,
         system=system_parts(request.messages) or None,
         messages=_messages(request.messages, endpoint.name),
-        temperature=request.temperature,
+        temperature=claude.temperature_of(request),
         top_p=request.top_p,
         stop_sequences=stops_of(request),
         tools=[_tool(tool) for tool in request.tools] if request.tools else None,
     )
     body |= claude.thinking_fields(request, model, limit, endpoint.name)
-    if (schema := output_schema(request)) is not None:
-        if not schema:
-            raise UnsupportedError("This provider gives JSON only to a schema: use json_schema.", "response_format")
+    if schema := required_schema(request):
         body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
     place(options, body)
     if (request.tool_choice or serial) and ("tools" in body or request.tool_choice not in (None, "auto", "none")):
@@ -96,7 +88,7 @@ def _tool(tool: Tool) -> dict[str, Any]:
     return present(
         name=function.name,
         description=function.description,
-        input_schema=function.parameters if len(function.parameters) > len("null") else NO_PARAMETERS,
+        input_schema=schema_of(function) or NO_PARAMETERS,
         strict=function.strict or None,
         cache_control=tool.cache_control,
     )

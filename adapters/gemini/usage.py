@@ -23,10 +23,10 @@ class GeminiUsage(Reply):
     trafficType: str | None = None
 
 
-def record(figures: GeminiUsage, usage: Usage) -> None:
-    """Overwrite `usage`: the figures are running totals. Vertex's early chunks have none."""
+def record(figures: GeminiUsage, usage: Usage) -> bool:
+    """Overwrite `usage`: the figures are running totals. Returns whether there are any: Vertex's come late."""
     if figures.promptTokenCount is None:
-        return
+        return False
     usage.input_tokens = figures.promptTokenCount + figures.toolUsePromptTokenCount
     usage.output_tokens = figures.candidatesTokenCount + figures.thoughtsTokenCount
     usage.cached_input_tokens = figures.cachedContentTokenCount
@@ -35,6 +35,7 @@ def record(figures: GeminiUsage, usage: Usage) -> None:
     usage.input_image_tokens = _share(figures.promptTokensDetails, "IMAGE")
     usage.output_image_tokens = _share(figures.candidatesTokensDetails, "IMAGE")
     usage.service_tier = figures.serviceTier.lower() if figures.serviceTier else _TIERS.get(figures.trafficType or "")
+    return True
 
 
 def _share(shares: list[Share] | None, modality: str) -> int:

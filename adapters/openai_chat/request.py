@@ -157,9 +157,9 @@ def _translated(endpoint: Endpoint, messages: list[Message]) -> list[Any]:
             attachments = []
         entry: dict[str, Any] = {"role": role}
         if role == "tool":
-            text, media = result_of(message)
+            text, media = result_of(message, flag_error=True)
             attachments += [_part(part, vendor) for part in media]
-            entry["content"] = _content(f"Error: {text}" if message.is_error else text, message.cache_control, vendor)
+            entry["content"] = _content(text, message.cache_control, vendor)
             entry["tool_call_id"] = ids.of_result(message.tool_call_id)
         else:
             if message.content or not message.tool_calls:
@@ -185,8 +185,7 @@ def _part(part: Part, vendor: Vendor) -> Part:
     if not isinstance(part, TextPart):
         media = media_of(part)  # also refuses `file:` URLs, which a local server would read
         if isinstance(part, FilePart) and media.source == "base64":
-            data = f"data:{media.media_type};base64,{media.value}"
-            part = replace(part, file=File(data, filename=part.file.filename or "document.pdf"))
+            part = replace(part, file=File(media.data_url(), filename=part.file.filename or "document.pdf"))
     return replace(part, cache_control=None) if part.cache_control and not vendor.cache_markers else part
 
 
