@@ -46,6 +46,7 @@ class ResponseReader(httpx.AsyncByteStream):
         assert self._parser is not None
         if (status := self._parser.get_status_code()) < 200:
             self.headers.clear()
+            self._delimited = False
         elif self.status:
             raise ValueError("a second response to one request")
         else:

@@ -27,7 +27,10 @@ class _HttpConnection(TrioASGIHTTPConnection):
         current.set(exchange)
         if b"origin" in exchange.headers:
             allow_origin(exchange)
-        response = await self.app.handle_request(self._create_request_from_scope(send))
+        try:
+            response = await self.app.handle_request(self._create_request_from_scope(send))
+        except (ValueError, IndexError, HTTPException):  # raised before Quart's error handlers apply
+            response = await _refuse(ApiError(400, "bad_request", "The request's path or Host is not valid."))
         if response is not ANSWERED:
             assert isinstance(response, Response)
             headers = [(k.lower().encode(), v.encode()) for k, v in response.headers if k != "Content-Length"]

@@ -58,11 +58,12 @@ class ReplyMessage(Record, kw_only=True):
     role: Literal["assistant"]
     content: list[TextPart]
     tool_calls: list[ToolCall]
-    reasoning: str | None = None
 
 
 class ChatReply(Reply, kw_only=True):
     message: ReplyMessage
+    """It can be sent back as it is, in the next request's `messages`."""
+    reasoning: str | None = None
     finish_reason: FinishReason | None = None
 
 
@@ -88,8 +89,8 @@ class ImagesReply(Reply, kw_only=True):
     data: list[Image]
 
 
-def gather(answer: Answer, with_reasoning: bool) -> ReplyMessage:
-    """The deltas of a whole answer, joined."""
+def gather(answer: Answer) -> tuple[str, str, list[ToolCall]]:
+    """The deltas of a whole answer, joined: its text, its reasoning and its tool calls."""
     text: list[str] = []
     reasoning: list[str] = []
     calls: dict[int, tuple[str, str, list[str]]] = {}
@@ -100,12 +101,8 @@ def gather(answer: Answer, with_reasoning: bool) -> ReplyMessage:
             reasoning.append(delta.delta)
         else:
             calls.setdefault(delta.index, (delta.id or "", delta.name or "", []))[2].append(delta.delta)
-    return ReplyMessage(
-        role="assistant",
-        content=[TextPart("".join(text))] if text else [],
-        tool_calls=[ToolCall(id, "function", FunctionCall(name, "".join(parts))) for id, name, parts in calls.values()],
-        reasoning="".join(reasoning) if with_reasoning and reasoning else None,
-    )
+    whole = [ToolCall(id, "function", FunctionCall(name, "".join(parts))) for id, name, parts in calls.values()]
+    return "".join(text), "".join(reasoning), whole
 
 
 def _reply_fields(meter: Meter, charge: Charge) -> dict[str, Any]:
@@ -162,8 +159,13 @@ class NativeChat(StreamFormat):
 
     def whole(self, meter: Meter, charge: Charge) -> list[bytes]:
         answer = meter.attempts[-1].answer
-        message = gather(answer, self._with_reasoning)
-        reply = ChatReply(**_reply_fields(meter, charge), message=message, finish_reason=answer.finish_reason)
+        text, reasoning, tool_calls = gather(answer)
+        reply = ChatReply(
+            **_reply_fields(meter, charge),
+            message=ReplyMessage(role="assistant", content=[TextPart(text)] if text else [], tool_calls=tool_calls),
+            reasoning=reasoning if reasoning and self._with_reasoning else None,
+            finish_reason=answer.finish_reason,
+        )
         return [_encoder.encode(reply)]
 
 

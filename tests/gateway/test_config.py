@@ -1,0 +1,56 @@
+import pytest
+
+from finalizer.errors import SetupError
+from gateway.config import build_router, load_config
+
+CLEAN = """\
+[providers.local]
+protocol = "openai-chat"
+base_url = "http://127.0.0.1:9/v1"
+
+[routes.smart]
+targets = ["local/a", "demo/echo"]
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content):
+        path = tmp_path / "roadie.toml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return build_router(load_config(path))
+
+    return load
+
+
+def test_a_file_saved_on_windows_reads_the_same(load):
+    assert load(CLEAN.replace("\n", " \r\n").encode("utf-8-sig")).routes == load(CLEAN).routes
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ("databse = 'x'", "databse"),
+        ("[streams]\nheartbeat = 1", "heartbeat"),
+        ("[streams]\nheartbeat_s = '15'", "streams.heartbeat_s"),
+        ("[streams]\nheartbeat_s = nan", "streams.heartbeat_s"),
+        ("[providers.mine]\nbase = 'x'", "providers.mine"),
+        ("[providers.mine]\nprotocol = 'telnet'\nbase_url = 'http://127.0.0.1:9'", "telnet"),
+        ("[providers.openai]\napi_key_env = 'NO_SUCH_VARIABLE'", "NO_SUCH_VARIABLE"),
+        ("[routes.smart]\ntargets = []", "routes.smart"),
+        ("[routes.smart]\ntargets = ['nobody/x']", "nobody"),
+        ("[prices.'demo/echo']\ninput = -1", "demo/echo"),
+        ("[prices.'gpt-4o']\ninput = 1\noutput = 1", "gpt-4o"),
+        ("cors_origins = ['https://a.example/page']", "cors_origins"),
+        ("x = = 1", "line 1"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_wrong_entry_is_named(load, content, named):
+    with pytest.raises(SetupError, match=named):
+        load(content)
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(SetupError, match=r"absent\.toml"):
+        load_config(tmp_path / "absent.toml")
