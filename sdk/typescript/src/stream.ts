@@ -99,7 +99,8 @@ export class ChatStream implements AsyncIterable<StreamEvent> {
       }
       await drain(reader, parser, lifetime);
     } catch (error) {
-      throw error instanceof SyntaxError ? lifetime.explain(error, 'The stream holds a malformed frame.') : error;
+      if (!(error instanceof SyntaxError)) throw error;
+      throw lifetime.explain(error, `The stream holds a malformed frame: ${error.message}`);
     } finally {
       reader.cancel().catch(() => {});
     }
