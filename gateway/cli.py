@@ -19,11 +19,12 @@ def roadie() -> None:
 @roadie.command()
 @config_option
 @click.option("--bind", default="127.0.0.1:8080", show_default=True, help="HOST:PORT or unix:PATH.")
-def serve(config_path: Path | None, bind: str) -> None:
+@click.option("--workers", type=click.IntRange(1, 256), default=1, show_default=True, help="Processes that serve.")
+def serve(config_path: Path | None, bind: str, workers: int) -> None:
     """Serve the HTTP API."""
     from gateway.serve import run
 
-    run(config_path, bind)
+    run(config_path, bind, workers)
 
 
 for _command in (ledger_commands.keys, ledger_commands.usage, ledger_commands.requests):

@@ -1,7 +1,6 @@
 """The configuration file: every package's settings, put together."""
 
 import logging
-import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,9 @@ from finalizer.settings import FinalizerSettings
 
 from adapters.demo import DEMO_HOST, DEMO_PROVIDER
 from finalizer.errors import SetupError
+from gateway import systemd
 from gateway.routing import Router
-from gateway.settings import RouteSettings, ServerSettings, StreamSettings
+from gateway.settings import RouteSettings, ServerSettings, StreamSettings, TelemetrySettings
 
 DEFAULT_PATH = Path("roadie.toml")
 _DEMO = ProviderSettings(protocol="openai-chat", base_url=f"http://{DEMO_HOST}/v1", vendor="llamacpp")
@@ -26,11 +26,17 @@ class Config(FinalizerSettings, kw_only=True):
     routes: dict[str, RouteSettings] = {}  # noqa: RUF012
     streams: StreamSettings = StreamSettings()
     server: ServerSettings = ServerSettings()
+    telemetry: TelemetrySettings = TelemetrySettings()
     cors_origins: list[str] = []  # noqa: RUF012
 
 
 def load_config(path: Path | None) -> Config:
     """Without a path, `roadie.toml` in the working directory is read if there is one."""
+    config, database = _read(path), systemd.variables().get("ROADIE_DATABASE_URL", "").strip()
+    return msgspec.structs.replace(config, database=database) if database else config
+
+
+def _read(path: Path | None) -> Config:
     if path is None and not DEFAULT_PATH.exists():
         return Config()
     path = path or DEFAULT_PATH
@@ -73,9 +79,9 @@ def _origin(written: str) -> str:
 
 
 def build_router(config: Config) -> Router:
-    """Reads the providers' keys from the environment."""
+    """Reads the providers' keys from the environment and the credentials."""
     try:
-        providers: dict[str, Provider] = load_providers({DEMO_PROVIDER: _DEMO} | config.providers, os.environ)
+        providers: dict[str, Provider] = load_providers({DEMO_PROVIDER: _DEMO} | config.providers, systemd.variables())
     except ValueError as error:
         raise SetupError(str(error)) from None
     router = Router(providers, config.routes)

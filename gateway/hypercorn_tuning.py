@@ -12,7 +12,7 @@ Here a write only queues bytes. `Exchange` says when to flush, so that a respons
 import logging
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from math import inf
 from typing import Any, ClassVar, cast
@@ -23,7 +23,7 @@ import trio
 from hypercorn.config import Config
 from hypercorn.events import Closed, Event, RawData, Updated
 from hypercorn.protocol.h11 import H11Protocol
-from hypercorn.trio.worker_context import WorkerContext
+from hypercorn.trio.worker_context import EventWrapper, WorkerContext
 from hypercorn.typing import AppWrapper, ConnectionState
 from hypercorn.utils import parse_socket_addr
 
@@ -189,6 +189,7 @@ class Connection:
         """The part of Hypercorn's task group that its HTTP/1.1 protocol uses."""
         self.body = RequestBody()
         self._chunked = scope["http_version"] == "1.1"
+        self._app_send: Any = send
         self._nursery.start_soon(self._run_app, scope, send)
         return self.body.put
 
@@ -198,6 +199,14 @@ class Connection:
         finally:
             await send(None)
             self.flush()
+
+    def send(self, message: Mapping[str, Any]) -> None:
+        """ASGI's `send`. Here that only queues bytes and never waits, so it is run to its end in one step."""
+        try:
+            self._app_send(message).send(None)
+        except StopIteration:
+            return
+        raise RuntimeError("Hypercorn waited while sending")
 
     def queue_chunk(self, data: bytes) -> None:
         """Part of a streamed body. h11 keeps no state for one, so it need not see it."""
@@ -232,6 +241,27 @@ async def _serve_connection(
     await Connection(app, config, context, stream).serve(state)
 
 
+class _Terminated(EventWrapper):
+    """Hypercorn sets this once it has stopped listening, and only then starts to count `graceful_timeout`."""
+
+    async def set(self) -> None:
+        if Server.current.after_listening is not None:
+            await Server.current.after_listening()
+        await super().set()
+
+
+class Server(WorkerContext):
+    """This process's Hypercorn. Setting `terminate` makes it stop listening, await `after_listening` and return."""
+
+    current: ClassVar["Server"]
+
+    def __init__(self, max_requests: int | None) -> None:
+        super().__init__(max_requests)
+        self.after_listening: Callable[[], Awaitable[None]] | None = None
+        self.terminated, Server.current = _Terminated(), self
+
+
 def install() -> None:
     """Call before Hypercorn starts to serve. Its own command imports the app first, which is early enough."""
     hypercorn.trio.run.TCPServer = _serve_connection  # type: ignore[attr-defined, assignment]
+    hypercorn.trio.run.WorkerContext = Server  # type: ignore[attr-defined, misc]

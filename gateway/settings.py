@@ -30,3 +30,8 @@ class ServerSettings(Section, frozen=True, kw_only=True):
     body_timeout_s: Seconds = 60
     stall_timeout_s: Seconds = 30
     keep_alive_s: Seconds = 75
+
+
+class TelemetrySettings(Section, frozen=True, kw_only=True):
+    metrics: bool = True
+    request_log: bool = True

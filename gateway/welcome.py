@@ -24,7 +24,9 @@ def welcome(url: str, router: Router, first_key: str | None) -> str:
         else "Providers: none found. Set OPENAI_API_KEY, ANTHROPIC_API_KEY or another provider's key, and start again.",
         f"{DEMO_PROVIDER}/{DEMO_MODEL} repeats your message and needs no account.",
     ]
-    if first_key is not None:
+    if first_key is None:
+        lines.append("`roadie keys create NAME` makes an API key.")
+    else:
         socket_path = url.removeprefix("unix:")
         address = url if socket_path == url else f"--unix-socket {socket_path} http://localhost"
         lines.append(_FIRST_KEY.format(key=first_key, address=address, body=_BODY % (DEMO_PROVIDER, DEMO_MODEL)))

@@ -5,19 +5,18 @@ import logging
 import resource
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 
 import trio
-from finalizer.service import Finalizer, open_finalizer
 
 from adapters.demo import DEMO_MODEL, DEMO_PROVIDER
 from adapters.target import Target
 from adapters.upstream import Upstream, open_upstream
-from finalizer.errors import ApiError, SetupError
+from finalizer.errors import ApiError
 from finalizer.outcome import Reason
-from gateway.config import Config, build_router, load_config
+from finalizer.service import Finalizer, open_finalizer
 from gateway.hypercorn_tuning import Connection
-from gateway.routing import Router
+from gateway.logs import LogWriter
+from gateway.setup import Setup
 from gateway.telemetry import Telemetry
 
 Stop = Callable[[Reason], None]
@@ -29,29 +28,24 @@ log = logging.getLogger("roadie")
 
 
 class Worker:
-    def __init__(self, config: Config, router: Router, finalizer: Finalizer, upstream: Upstream) -> None:
-        self.finalizer, self.upstream = finalizer, upstream
-        self.telemetry = Telemetry()
+    def __init__(self, setup: Setup, finalizer: Finalizer, upstream: Upstream, telemetry: Telemetry) -> None:
+        self.finalizer, self.upstream, self.telemetry = finalizer, upstream, telemetry
         self.draining = False
         self.live: set[Stop] = set()
         self._refusing = False
-        self._configure(config, router)
+        self._configure(setup)
 
-    def _configure(self, config: Config, router: Router) -> None:
-        self.config, self.router, Connection.settings = config, router, config.server
+    def _configure(self, setup: Setup) -> None:
+        self.setup, self.config, self.router = setup, setup.config, setup.router
+        Connection.settings = self.config.server
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._capacity = min(config.server.max_streams, max(1, (files - _SPARE_FILES) // 2))
+        self._capacity = min(self.config.server.max_streams, max(1, (files - _SPARE_FILES) // 2))
 
-    def reload(self, config_path: Path | None) -> None:
+    def reload(self) -> None:
         """Open requests keep the routes that they began with."""
-        try:
-            config = load_config(config_path)
-            router = build_router(config)
-            self.finalizer.reconfigure(config)
-        except SetupError as error:
-            log.error("kept the old configuration: %s", error)
-        else:
-            self._configure(config, router)
+        if setup := self.setup.reread():
+            self.finalizer.reconfigure(setup.config)
+            self._configure(setup)
             log.info("reloaded the configuration")
 
     def models(self) -> dict[str, Target]:
@@ -100,12 +94,10 @@ class Worker:
 
 
 @asynccontextmanager
-async def open_worker(config_path: Path | None) -> AsyncIterator[Worker]:
-    config = load_config(config_path)
-    router = build_router(config)
+async def open_worker(setup: Setup, log_writer: LogWriter) -> AsyncIterator[Worker]:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(ValueError):  # macOS refuses its own hard limit, which is infinite
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    async with open_finalizer(config) as finalizer, open_upstream() as upstream:
+    async with open_finalizer(setup.config) as finalizer, open_upstream() as upstream:
         gc.freeze()
-        yield Worker(config, router, finalizer, upstream)
+        yield Worker(setup, finalizer, upstream, Telemetry())
