@@ -7,6 +7,7 @@ since admission limits streams. Each read yields all the body that it brought, h
 import socket
 import ssl
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from typing import Self
 
@@ -14,6 +15,7 @@ import httptools
 import httpx
 import trio
 
+from adapters.pump import Pump
 from adapters.wire import Wire
 
 CONNECT_TIMEOUT_S = 10.0
@@ -56,15 +58,17 @@ class ResponseReader(httpx.AsyncByteStream):
         if self.status and self._parser is not None:
             self._complete, self._reusable = True, self._parser.should_keep_alive() and not self._wire.unsent
 
-    async def read(self) -> None:
-        """A failure waits in `_failure`, so that the body which came before it is delivered first."""
+    def _absorb(self) -> None:
+        """Parse what has arrived. A failure waits in `_failure`, so that the body before it is delivered first."""
         assert self._parser is not None
         try:
-            if data := await self._wire.receive():
+            if data := self._wire.poll():
                 self._parser.feed_data(data)
                 self._unparsed_bytes = 0 if self._pieces else self._unparsed_bytes + len(data)
                 if self._unparsed_bytes > _MAX_UNPARSED_BYTES:
                     self._failure = httpx.DecodingError("the response's headers do not end")
+            elif data is None:
+                return
             elif self.status and not self._delimited:
                 self._complete = True
             else:
@@ -74,26 +78,54 @@ class ResponseReader(httpx.AsyncByteStream):
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self._failure = httpx.DecodingError(f"the response is not HTTP/1.1: {error}")
 
+    async def _read(self) -> None:
+        await trio.lowlevel.wait_readable(self._wire.fd)
+        self._absorb()
+
     async def read_head(self) -> None:
         while not self.status:
             if self._failure is not None:
                 raise self._failure
-            await self.read()
+            await self._read()
+
+    async def pump(self, take: Callable[[bytes], bool]) -> None:
+        """Give `take` the body as it arrives, and then `b""`, until it returns true."""
+        pieces = self._pieces
+
+        def deliver() -> bool:
+            if pieces:
+                data = b"".join(pieces)
+                pieces.clear()
+                if take(data):
+                    return True
+            if self._complete:
+                take(b"")
+                return True
+            if self._failure is not None:
+                raise self._failure
+            return False
+
+        def step() -> bool:
+            self._absorb()
+            return deliver()
+
+        if not deliver():
+            await self._transport.pump.attend(self._wire.fd, step)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> bytes:
-        pieces = self._pieces
-        while not pieces:
-            if self._complete:
-                raise StopAsyncIteration
-            if self._failure is not None:
-                raise self._failure
-            await self.read()
-        data = b"".join(pieces)
-        pieces.clear()
-        return data
+        taken: list[bytes] = []
+
+        def take(data: bytes) -> bool:
+            taken.append(data)
+            return True
+
+        await self.pump(take)
+        if not taken[0]:
+            raise StopAsyncIteration
+        return taken[0]
 
     async def aclose(self) -> None:
         if self._parser is not None:
@@ -114,7 +146,7 @@ class ResponseReader(httpx.AsyncByteStream):
         try:
             with trio.move_on_after(_TAIL_S):
                 while not self._complete and self._failure is None:
-                    await self.read()
+                    await self._read()
                     self._pieces.clear()
         finally:
             await self.aclose()
@@ -126,6 +158,8 @@ class StreamTransport(httpx.AsyncBaseTransport):
     def __init__(self, nursery: trio.Nursery) -> None:
         self.nursery = nursery
         self._idle: defaultdict[_Origin, list[tuple[float, Wire]]] = defaultdict(list)
+        self.pump = Pump()
+        nursery.start_soon(self.pump.run)
         nursery.start_soon(self._expire_idle)
 
     @cached_property

@@ -71,6 +71,17 @@ class Reply:
         except httpx.HTTPError as error:
             raise _failure(error, sent=True) from error
 
+    async def pump(self, take: Callable[[bytes], bool]) -> None:
+        """Give `take` each `read` until it returns true, as it must at the end. This is the cheaper way to read."""
+        if not isinstance(self._stream, ResponseReader):
+            while not take(await self.read()):
+                pass
+            return
+        try:
+            await self._stream.pump(take)
+        except httpx.HTTPError as error:
+            raise _failure(error, sent=True) from error
+
     async def read_error(self) -> bytes:
         """As much of an error's body as comes quickly. The status has already said what matters."""
         body = b""

@@ -42,12 +42,12 @@ class _Tls:
 
 
 class Wire:
-    __slots__ = ("_fd", "_tls", "socket", "unsent")
+    __slots__ = ("_tls", "fd", "socket", "unsent")
 
     def __init__(self, connected: trio.socket.SocketType) -> None:
         self.socket = socket.socket(connected.family, connected.type, connected.proto, connected.detach())
         self.socket.setblocking(False)
-        self._fd = self.socket.fileno()
+        self.fd = self.socket.fileno()
         self._tls: _Tls | None = None
         self.unsent: deque[bytes | memoryview] = deque()
 
@@ -81,7 +81,7 @@ class Wire:
     async def receive(self) -> bytes:
         data = self._tls.decrypt() if self._tls is not None and self._tls.incoming.pending else None
         while data is None:
-            await trio.lowlevel.wait_readable(self._fd)
+            await trio.lowlevel.wait_readable(self.fd)
             data = self.poll()
         return data
 
@@ -111,7 +111,7 @@ class Wire:
         self.flush()
         while self.unsent:
             with trio.move_on_after(patience_s) as waiting:
-                await trio.lowlevel.wait_writable(self._fd)
+                await trio.lowlevel.wait_writable(self.fd)
             if waiting.cancelled_caught:
                 raise TimeoutError("the peer has stopped reading")
             self.flush()

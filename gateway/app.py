@@ -23,7 +23,7 @@ class _HttpConnection(TrioASGIHTTPConnection):
     """Quart-Trio's own cancels the handler when the client leaves. Here the handler is told, and ends by itself."""
 
     async def __call__(self, receive: Any, send: Any) -> None:
-        exchange = Exchange(self.scope["state"]["worker"], self.scope, send)
+        exchange = Exchange(self.scope["state"]["worker"], self.scope)
         current.set(exchange)
         if b"origin" in exchange.headers:
             allow_origin(exchange)

@@ -5,7 +5,7 @@ A handler streams from inside its own call, never from a generator, so that its 
 
 import random
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -32,7 +32,7 @@ current: ContextVar["Exchange"] = ContextVar("exchange")
 
 
 class Exchange:
-    def __init__(self, worker: Worker, scope: Mapping[str, Any], send: Callable[[Any], Awaitable[None]]) -> None:
+    def __init__(self, worker: Worker, scope: Mapping[str, Any]) -> None:
         self.worker = worker
         self.connection: Connection = scope["state"]["connection"]
         self.started_at = time.time()
@@ -44,7 +44,6 @@ class Exchange:
         self.error_body: Callable[[ApiError, str], bytes] = error_body
         self.status: int | None = None
         """Set once the client has been sent a byte."""
-        self._send = send
         self._body = self.connection.body
 
     def header(self, name: bytes) -> str | None:
@@ -76,14 +75,14 @@ class Exchange:
     def add_headers(self, headers: Mapping[str, str]) -> None:
         self.response_headers += [(name.lower().encode(), value.encode()) for name, value in headers.items()]
 
-    async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
-        """Queue the head, to leave with the first write. It never waits, so nothing can come between the two."""
+    def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
+        """Queue the head, to leave with the first write."""
         self.status = status
         headers = [*self.response_headers, *headers]
         if self.connection.last_response or self.connection.closing_all or not self._body.complete:
             headers.append((b"connection", b"close"))
         self.response_headers.clear()
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        self.connection.send({"type": "http.response.start", "status": status, "headers": headers})
 
     def write(self, data: bytes) -> bool:
         """Send part of a streamed body. True if the client is behind, and the caller should `drain`."""
@@ -95,13 +94,13 @@ class Exchange:
     async def finish(self, data: bytes = b"") -> None:
         if data:
             self.connection.queue_chunk(data)
-        await self._send(_END)
+        self.connection.send(_END)
         await self.connection.drain()
 
     async def respond(self, status: int, pieces: list[bytes], headers: Headers | None = None) -> Response:
         """A whole response. A large one leaves in parts, so that other streams run in between."""
         headers = headers or [(b"content-type", _JSON), (b"cache-control", b"no-store")]
-        await self.start(status, [*headers, (b"content-length", b"%d" % sum(map(len, pieces)))])
+        self.start(status, [*headers, (b"content-length", b"%d" % sum(map(len, pieces)))])
         queued = 0
         for piece in pieces:
             for start in range(0, len(piece), _WRITE_BYTES):
@@ -110,7 +109,7 @@ class Exchange:
                     await trio.lowlevel.checkpoint()
                     queued = 0
                 part = piece[start : start + _WRITE_BYTES]
-                await self._send({"type": "http.response.body", "body": part, "more_body": True})
+                self.connection.send({"type": "http.response.body", "body": part, "more_body": True})
                 queued += len(part)
         await self.finish()
         return ANSWERED

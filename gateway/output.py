@@ -25,28 +25,28 @@ class Output:
         self.committed = self.started = False
         self.written_at = trio.current_time()
 
-    async def send(self, deltas: list[Delta], now: float) -> bool:
+    def send(self, deltas: list[Delta], now: float) -> bool:
         """Write the deltas of one read at once. True if the client is behind."""
         if not self._with_reasoning:
             deltas = [delta for delta in deltas if type(delta) is not ReasoningDelta]
         if self.stream is None or not deltas:
             return False
         self.written_at = now
-        opening = b"" if self.started else await self._start(self.stream)
+        opening = b"" if self.started else self._start(self.stream)
         return self.exchange.write(opening + self.stream.deltas(deltas))
 
-    async def beat(self, stream: StreamFormat) -> None:
-        await self._commit(stream)
+    def beat(self, stream: StreamFormat) -> None:
+        self._commit(stream)
         self.written_at = trio.current_time()
         self.exchange.write(stream.heartbeat)
 
-    async def _commit(self, stream: StreamFormat) -> None:
+    def _commit(self, stream: StreamFormat) -> None:
         if not self.committed:
             self.committed = True
-            await self.exchange.start(200, ((b"content-type", stream.content_type), *_STREAM_HEADERS))
+            self.exchange.start(200, ((b"content-type", stream.content_type), *_STREAM_HEADERS))
 
-    async def _start(self, stream: StreamFormat) -> bytes:
-        await self._commit(stream)
+    def _start(self, stream: StreamFormat) -> bytes:
+        self._commit(stream)
         self.started, self._meter.first_event_at = True, time.time()
         return stream.start(self._meter)
 
@@ -57,7 +57,7 @@ class Output:
         if self.stream is None:
             await self.exchange.respond(200, self._format.whole(self._meter, charge))
         else:
-            opening = b"" if self.started else await self._start(self.stream)
+            opening = b"" if self.started else self._start(self.stream)
             await self.exchange.finish(opening + self.stream.end(self._meter, charge))
 
     async def fail(self, error: ApiError, charge: Charge) -> None:

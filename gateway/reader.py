@@ -136,11 +136,13 @@ class Reader:
         output, deltas, clock = self._output, attempt.answer.deltas, trio.lowlevel.current_clock().current_time
         passed = progress = 0
         room = MAX_CHAT_BYTES if self._meter.operation == "chat" else inf
-        while True:
-            if data := await reply.read():
+
+        def take(data: bytes) -> bool:
+            """One read becomes one write. True when the answer has ended, or the client is behind."""
+            nonlocal passed, progress, room
+            if data:
                 decoder.feed(data)
                 room -= len(data)
-                del data
             else:
                 decoder.end()
             now, behind = clock(), False
@@ -149,7 +151,11 @@ class Reader:
             if len(deltas) > passed:
                 if not passed:
                     attempt.first_output_at = time.time()
-                behind, passed = await output.send(deltas[passed:], now), len(deltas)
+                behind, passed = output.send(deltas[passed:], now), len(deltas)
+            return behind or decoder.complete or decoder.failure is not None or room < 0
+
+        while True:
+            await reply.pump(take)
             if decoder.failure is not None:
                 raise decoder.failure
             if decoder.complete:
@@ -157,10 +163,9 @@ class Reader:
                 return
             if room < 0:
                 raise ProviderError("malformed", "target", f"the answer is past {MAX_CHAT_BYTES >> 20} MiB")
-            if behind:
-                self.progress_at = inf
-                await output.exchange.connection.drain()
-                self.progress_at = clock()
+            self.progress_at = inf
+            await output.exchange.connection.drain()
+            self.progress_at = clock()
 
 
 def _is_refusal(error: ProviderError, attempt: Attempt) -> bool:

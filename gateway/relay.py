@@ -64,7 +64,7 @@ class Relay:
             if due > trio.current_time():
                 continue
             if output.committed or self._reader.may_commit():
-                await output.beat(output.stream)
+                output.beat(output.stream)
             due = max(output.written_at + interval_s, trio.current_time() + min(interval_s, _RECHECK_S))
 
     async def _watch(self, scope: trio.CancelScope) -> None:
