@@ -12,6 +12,7 @@ from sqlalchemy import bindparam, func, insert, select, update
 
 from adapters.request import Permission
 from finalizer.errors import SetupError
+from finalizer.ledger import totals
 from finalizer.ledger.accounts import Account, Accounts
 from finalizer.ledger.database import Session
 from finalizer.ledger.entries import timestamp
@@ -119,6 +120,7 @@ def _change(database_url: str, which: str, changes: Callable[[Key], dict[str, An
         key = _checked(msgspec.to_builtins(old) | changes(old))
         session.run(_CHANGE, wanted=key.id, changed=as_json(key))
         session.run(_NEXT_VERSION)
+        totals.fold(session, time.time())  # a new budget counts everything spent so far
         return key
 
     with open_database(database_url, create=False) as database:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from pathlib import Path
 
 import trio
 
@@ -43,6 +44,7 @@ class Upkeep:
         self._live, self._measure, self._lease_s = live, measure, lease_s
         self._renewed_at = self._steady_since = float("-inf")
         self._needs_scrub = False
+        self._refused_files: set[Path] = set()
         self._clock = trio.lowlevel.current_clock()  # the ledger's thread reads it too
 
     @property
@@ -92,8 +94,10 @@ class Upkeep:
             except ApiError:
                 raise
             except Exception as error:
-                logger.error("The database refuses the spool file %s, which is kept: %s", file, error)
                 if len(settlements) == 1:
+                    if file not in self._refused_files:
+                        logger.error("The database refuses the spool file %s, which is kept: %s", file, error)
+                    self._refused_files.add(file)
                     continue
                 for settlement in settlements:  # one file each, so that the good ones get through next time
                     await self._polls.run(self._spool.put, [settlement])

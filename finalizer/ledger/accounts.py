@@ -77,14 +77,13 @@ class Accounts:
 
     def __init__(self, session: Session, ids: Collection[str], now: float) -> None:
         self._session = session
-        self.now = now
+        self.now, self.today = now, timestamp(now)[:10]
         self._loaded: dict[str, Account] = {}
         if ids:
             stored = dict(session.rows(_LOAD, rows=as_json([(id_,) for id_ in ids])))
-            today = timestamp(now)[:10]
             for id_ in ids:
                 account = self._loaded[id_] = _decode(stored[id_]) if id_ in stored else Account()
-                account.advance(now, today)
+                account.advance(now, self.today)
 
     def __getitem__(self, id_: str) -> Account:
         return self._loaded[id_]

@@ -12,7 +12,7 @@ from sqlalchemy import URL, ClauseElement, Engine, create_engine, event, make_ur
 from sqlalchemy.engine.interfaces import DBAPIConnection, DBAPICursor
 from sqlalchemy.exc import ArgumentError
 
-from finalizer.errors import SetupError
+from finalizer.errors import ApiError, SetupError
 from finalizer.ledger.sql import Query, Upsert
 
 T = TypeVar("T")
@@ -113,10 +113,14 @@ class Database:
             connection = self.engine.raw_connection()
             try:
                 yield Session(self, connection.cursor())
+            except ApiError:
+                connection.rollback()
+                raise
             except BaseException:
                 connection.invalidate()  # closing it rolls back, whatever state it is in
                 raise
-            connection.close()
+            finally:
+                connection.close()
         except (driver.DataError, driver.IntegrityError):
             raise
         except driver.Error as error:

@@ -39,6 +39,8 @@ class Held(Struct, array_like=True, gc=False):
     accounts: list[str] = []
     nanousd: int = 0
     tokens: int = 0
+    day: str = ""
+    """The day whose budgets admitted it, and which it is charged to however late it ends."""
     claim: Claim | None = None
 
 

@@ -56,7 +56,7 @@ class Filters(Struct, kw_only=True, forbid_unknown_fields=True):
         return [(name, value) for name, value in wanted if value is not None]
 
     def days(self, day: ColumnElement[Any]) -> ColumnElement[bool]:
-        return day.between((self.first_day or date.min).isoformat(), (self.last_day or date.max).isoformat())
+        return (day >= (self.first_day or date.min).isoformat()) & (day <= (self.last_day or date.max).isoformat())
 
     def conditions(self, table: FromClause, scope: Scope) -> list[ColumnElement[bool]]:
         found = [table.c[name] == value for name, value in self.matches(scope)]

@@ -182,7 +182,7 @@ def _release(accounts: Accounts, held: Held, settlement: Settlement) -> None:
         account.held_nanousd -= held.nanousd
         account.held_tokens -= held.tokens
         account.open_requests -= 1
-        account.spend(min(charge.spent_nanousd, _LARGEST), settlement.receipt.timings.started_at[:10])
+        account.spend(min(charge.spent_nanousd, _LARGEST), held.day)
         account.use(accounts.now, tokens=min(charge.spent_tokens, _LARGEST))
 
 

@@ -41,7 +41,7 @@ def _spell(element: _Spelled, compiler: SQLCompiler, **options: Any) -> str:
 
 NOW_MS = _Spelled(
     sqlite="CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
-    postgresql="CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
+    postgresql="CAST(extract(epoch FROM statement_timestamp()) * 1000 AS BIGINT)",
 )
 """The database's clock, which every host shares."""
 
@@ -50,7 +50,12 @@ EMPTY = literal_column("''", postgresql.TEXT)
 
 def given(table: Table, *names: str) -> Query:
     """The parameter `rows`, a JSON array of arrays, read as these columns of the table."""
-    source = _Spelled(bindparam("rows"), sqlite="json_each({})", postgresql="jsonb_array_elements(CAST({} AS JSONB))")
+    source = _Spelled(
+        bindparam("rows"),
+        # OFFSET keeps the subquery apart. Merged into its parent, it would print each row again for every column.
+        sqlite="(SELECT value FROM json_each({}) LIMIT -1 OFFSET 0)",
+        postgresql="jsonb_array_elements(CAST({} AS JSONB))",
+    )
     columns = []
     for position, name in enumerate(names):
         kind = "BIGINT" if isinstance(table.c[name].type, Integer | BigInteger) else "TEXT"

@@ -59,7 +59,7 @@ def grant(terms: Terms, accounts: Accounts) -> Grant:
         if rpm := party.limits.rpm:
             state = (rpm - account.recent_requests, rpm, account.recent[0].at + WINDOW_S)
             tightest = min(tightest or state, state)
-    held = Held([party.account_id for party in terms.parties], nanousd, terms.input_tokens)
+    held = Held([party.account_id for party in terms.parties], nanousd, terms.input_tokens, accounts.today)
     return Grant(held, output_tokens, _headers(*tightest) if tightest else None)
 
 

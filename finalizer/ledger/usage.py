@@ -79,7 +79,8 @@ def _grouped(scope: Scope, query: UsageQuery, columns: list[str]) -> Query:
     parts = [
         select(*(named[name] for name in (*columns, *_SUMS))).where(
             totals.c.grain == grain.id,
-            totals.c.period.between(start, end),
+            totals.c.period >= start,
+            totals.c.period <= end,
             *(totals.c[name] == value for name, value in query.matches(scope)),
         )
         for grain, start, end in spans

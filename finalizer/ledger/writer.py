@@ -22,19 +22,23 @@ from finalizer.settings import LedgerSettings
 logger = logging.getLogger("roadie.ledger")
 
 _BATCH = 500
-_GATHER_S = 0.004
+_GATHER_S = 0.02
+_QUIET_TURNS = 3
+"""Trio's count of runnable tasks leaves out those later in the current turn, so one quiet turn proves little."""
+_SPOOL_WAIT_S = 5
 _TRIES = 3
 """Failed transactions in a row, after which new requests are refused without more waiting."""
 
 
 class _Job:
-    __slots__ = ("answered", "due_at", "entry", "refused")
+    __slots__ = ("answered", "due_at", "entry", "queued_at", "refused", "spooled")
 
     def __init__(self, entry: Opening | Settlement, wait_s: float) -> None:
         self.entry = entry
-        self.due_at = trio.current_time() + wait_s
+        self.queued_at = trio.current_time()
+        self.due_at = self.queued_at + wait_s
         self.answered = trio.Event()
-        self.refused = False
+        self.refused = self.spooled = False
 
 
 class Writer:
@@ -47,6 +51,7 @@ class Writer:
         self._queue: deque[_Job] = deque()
         self._sent = 0
         """How many jobs, at the head of the queue, the thread has now."""
+        self._sent_at = 0.0
         self._arrived = trio.Event()
         self._failures = 0
         self._spool_thread = trio.CapacityLimiter(1)
@@ -60,6 +65,8 @@ class Writer:
         return self._failures >= _TRIES
 
     async def open(self, opening: Opening) -> Grant | bytes:
+        if self._sent and trio.current_time() - self._sent_at > self._settings.admit_wait_s:
+            raise unavailable()  # the database hangs, and the queue must not grow meanwhile
         job = self._submit(opening, self._settings.admit_wait_s)
         await job.answered.wait()
         if job.refused or opening.verdict is None:
@@ -78,7 +85,8 @@ class Writer:
                 if not self._queue:
                     self._arrived = trio.Event()
                     await self._arrived.wait()
-                await _gather()
+                if len(self._queue) < _BATCH:
+                    await _gather(until=self._queue[0].queued_at + _GATHER_S)
                 await self._commit_next()
 
     async def flush(self) -> None:
@@ -87,7 +95,7 @@ class Writer:
             while self._queue:
                 await trio.sleep(0.01)
         await self._give_up([job for job in self._queue if isinstance(job.entry, Opening)])
-        await self._give_up(list(self._queue))
+        await self._put_aside([job for job in self._queue if not job.spooled])
 
     def _submit(self, entry: Opening | Settlement, wait_s: float) -> _Job:
         job = _Job(entry, wait_s)
@@ -117,7 +125,7 @@ class Writer:
     async def _commit(self, batch: list[_Job]) -> None:
         openings = [job.entry for job in batch if isinstance(job.entry, Opening) and not job.refused]
         settlements = [job.entry for job in batch if isinstance(job.entry, Settlement)]
-        self._sent = len(batch)
+        self._sent, self._sent_at = len(batch), trio.current_time()
         try:
             write = self._lane.database.write
             await self._lane.run(write, lambda session: self._journal.post(session, openings, settlements))
@@ -160,25 +168,30 @@ class Writer:
                 job.answered.set()
                 if job in sent or isinstance(job.entry.verdict, Grant):
                     self._submit(_never_started(job.entry), 0)
-        if settlements := [job.entry for job in waiting if isinstance(job.entry, Settlement)]:
-            try:
-                with trio.move_on_after(self._settings.settle_wait_s):
-                    await trio.to_thread.run_sync(
-                        self._spool.put, settlements, limiter=self._spool_thread, abandon_on_cancel=True
-                    )
-            except Exception as error:
-                logger.error("Cannot spool %d settlements, which are only in memory: %s", len(settlements), error)
-            for job in waiting:
-                job.answered.set()
+        await self._put_aside(waiting)
 
-
-async def _gather() -> None:
-    """Lets other tasks add to the batch while they have work to do. An idle worker does not wait."""
-    until = trio.current_time() + _GATHER_S
-    while True:
-        await trio.lowlevel.checkpoint()
-        if not trio.lowlevel.current_statistics().tasks_runnable or trio.current_time() >= until:
+    async def _put_aside(self, jobs: list[_Job]) -> None:
+        if not (settlements := [job.entry for job in jobs if isinstance(job.entry, Settlement)]):
             return
+        spooled = False
+        try:
+            with trio.move_on_after(_SPOOL_WAIT_S):
+                put = self._spool.put
+                await trio.to_thread.run_sync(put, settlements, limiter=self._spool_thread, abandon_on_cancel=True)
+                spooled = True
+        except Exception as error:
+            logger.error("Cannot spool %d settlements, which are only in memory: %s", len(settlements), error)
+        for job in jobs:
+            job.spooled = spooled
+            job.answered.set()
+
+
+async def _gather(until: float) -> None:
+    """Lets other tasks add to the batch while they have work to do. An idle worker does not wait."""
+    quiet_turns = 0
+    while quiet_turns < _QUIET_TURNS and trio.current_time() < until:
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        quiet_turns = 0 if trio.lowlevel.current_statistics().tasks_runnable else quiet_turns + 1
 
 
 def _never_started(opening: Opening) -> Settlement:

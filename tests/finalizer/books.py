@@ -62,13 +62,13 @@ def new_meter(caller, model="acme/flat", *, also=(), user=None, plan=None, at=No
 
 
 def complete(meter, output_tokens=10, input_tokens=5):
-    meter.attempts.append(meters.completed(meter.targets[0], input_tokens, output_tokens))
+    meter.attempts = [meters.completed(meter.targets[0], input_tokens, output_tokens)]
 
 
 def generate(meter, words):
     """Adds to an answer that is still arriving."""
     if not meter.attempts:
-        meter.attempts.append(meters.attempt(meter.targets[0], ended_at=None))
+        meter.attempts.append(meters.attempt(meter.targets[0], ended_at=None, first_output_at=meters.NOON))
     meter.attempts[-1].answer.deltas += [ContentDelta("word ")] * words
 
 
