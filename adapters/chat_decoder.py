@@ -10,6 +10,7 @@ from adapters import refusals
 from adapters.call_ids import with_state
 from adapters.errors import ProviderError
 from adapters.events import Answer, ContentDelta, FinishReason, ReasoningDelta, ToolCallDelta
+from adapters.lenient import UNREADABLE
 from adapters.protocol import MAX_EVENT_BYTES, Decoder
 
 
@@ -37,6 +38,8 @@ class ChatDecoder(Decoder):
             self._read(data)
         except ProviderError as error:
             self.failure = error.with_traceback(None)
+        except UNREADABLE:
+            self.failure = refusals.malformed("an unreadable event")
 
     def end(self) -> None:
         try:
@@ -44,6 +47,8 @@ class ChatDecoder(Decoder):
                 self._read_rest()
         except ProviderError as error:
             self.failure = error.with_traceback(None)
+        except UNREADABLE:
+            pass  # the body was cut inside a JSON document
         if not self.complete and not self.failure:
             self.failure = refusals.dropped()
 
@@ -82,6 +87,8 @@ class ChatDecoder(Decoder):
 
     def _open_call(self, call_id: str | None, name: str, arguments: str = "", state: Any = None) -> OpenCall:
         """`state` is what the provider wants back with this call on the next turn."""
+        if not name:
+            raise refusals.malformed("a tool call without a name")
         call = OpenCall(len(self._call_ids))
         if not call_id or call_id in self._call_ids:
             call_id = f"{call_id or 'call'}_{secrets.token_hex(12)}"

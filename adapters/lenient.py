@@ -13,7 +13,7 @@ UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 Count = Annotated[int, Meta(ge=0, le=2_000_000_000)]
 Dollars = Annotated[float, Meta(ge=0, le=1_000_000)]
 
-_MAX_ODD_FIELDS = 16
+_MAX_ODD_FIELDS = 32
 
 
 class Reply(Struct, gc=False):
@@ -39,9 +39,12 @@ def decode(decoder: msgspec.json.Decoder[T], payload: bytes) -> T | None:
                 return None
             *parents, last = [name or int(position) for name, position in steps]
             holder = document
-            for step in parents:
-                holder = holder[step]
-            del holder[last]
+            try:
+                for step in parents:
+                    holder = holder[step]
+                del holder[last]
+            except (LookupError, TypeError):
+                break
     raise ValueError("too many fields of the wrong type")
 
 

@@ -77,8 +77,12 @@ def option_permissions(given: dict[str, dict[str, Any]], provider: str, allowed:
     return needed
 
 
-def chosen_options(given: dict[str, dict[str, Any]], provider: str, allowed: Allowlist) -> dict[str, Any]:
+def chosen_options(
+    given: dict[str, dict[str, Any]], provider: str, allowed: Allowlist, lacks: frozenset[str]
+) -> dict[str, Any]:
     """The values to send, by their path in the body."""
+    if unwanted := lacks.intersection(given.get(EVERY_PROVIDER, ())).difference(given.get(provider, ())):
+        allowed = {name: option for name, option in allowed.items() if name not in unwanted}
     chosen: dict[str, Any] = {}
     for scope, name, value in _asked(given, provider, allowed):
         option, value = _checked(scope, name, value, allowed)

@@ -63,7 +63,7 @@ class Provider:
         if operation not in self.operations:
             raise UnsupportedError(f"The provider {self.name} does not serve {operation}.", "model")
         given = request.provider_options
-        options = chosen_options(given, self.name, wire.options[operation]) if given else {}
+        options = chosen_options(given, self.name, wire.options[operation], self.endpoint.vendor.lacks) if given else {}
         try:
             if isinstance(request, ChatRequest):
                 return wire.chat(self.endpoint, request, model, max_output_tokens, options)

@@ -25,7 +25,8 @@ _PRIVATE = re.compile(
 class Redactor:
     def __init__(self, secrets: tuple[str, ...]) -> None:
         self._secrets = sorted(secrets, key=len, reverse=True)
-        self._fragments = {piece for secret in secrets for piece in _pieces(secret)}
+        pieces = (piece for secret in secrets for piece in _pieces(secret))
+        self._fragments = {piece for piece in pieces if not (piece.isalpha() and piece.islower())}  # not plain words
 
     def redact(self, text: str) -> str:
         for secret in self._secrets:

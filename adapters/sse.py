@@ -143,7 +143,8 @@ class SseDecoder(ChatDecoder, Generic[Event]):
 
     def _read_rest(self) -> None:
         for line in bytes(self._partial).splitlines():
-            self._line(line)
+            if not (b"data".startswith(line) or b"event".startswith(line)):  # cut inside a field's name
+                self._line(line)
         if self._document:
             self._read_document(bytes(self._document))
         elif self._data and not self._dispatch(bytes(self._data)):
@@ -152,9 +153,6 @@ class SseDecoder(ChatDecoder, Generic[Event]):
             self._body_ended()
 
     def _read_document(self, payload: bytes) -> None:
-        try:
-            self._whole_reply(payload)
-        except UNREADABLE:
-            raise refusals.dropped() from None
+        self._whole_reply(payload)
         if not self.complete:
             raise refusals.malformed("JSON that is not an answer")

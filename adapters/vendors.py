@@ -10,6 +10,9 @@ CHAT: frozenset[Operation] = frozenset({"chat"})
 EMBEDS: frozenset[Operation] = CHAT | {"embeddings"}
 EVERYTHING: frozenset[Operation] = EMBEDS | {"images"}
 
+_TOP_K = frozenset({"top_k"})
+_STRICT = _TOP_K | {"user", "safety_identifier", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"}
+
 
 class Vendor(Struct, frozen=True):
     """Where a vendor is, and how its requests differ. Replies are decoded without this."""
@@ -33,6 +36,8 @@ class Vendor(Struct, frozen=True):
     nine_character_ids: bool = False
     reasoning_style: Literal["effort", "object", "thinking"] = "effort"
     """`reasoning_effort`; a `reasoning` object; or a `thinking` switch, with the reasoning sent back in tool loops."""
+    lacks: frozenset[str] = frozenset()
+    """Options of the protocol that are sent to it only when a request names it."""
     renamed: dict[str, str] = {}
     """Our name for a top-level request field, and the vendor's."""
     base64_vectors: bool = False
@@ -49,6 +54,7 @@ VENDORS = {
         ("OPENAI_API_KEY",),
         max_tokens_field="max_completion_tokens",
         developer_role=True,
+        lacks=_TOP_K,
         base64_vectors=True,
     ),
     "azure": Vendor(
@@ -56,6 +62,7 @@ VENDORS = {
         ("AZURE_OPENAI_API_KEY",),
         url_env="AZURE_OPENAI_ENDPOINT",
         key_header="api-key",
+        lacks=_TOP_K,
         max_tokens_field="max_completion_tokens",
         base64_vectors=True,
     ),
@@ -65,13 +72,14 @@ VENDORS = {
     ),
     "vertex": Vendor(None, ("VERTEX_API_KEY",), protocol="gemini", probe_path=None),
     "bedrock": Vendor(None, ("AWS_BEARER_TOKEN_BEDROCK",), protocol="bedrock-converse"),
-    "groq": Vendor("https://api.groq.com/openai/v1", ("GROQ_API_KEY",), CHAT),
+    "groq": Vendor("https://api.groq.com/openai/v1", ("GROQ_API_KEY",), CHAT, lacks=_STRICT),
     "mistral": Vendor(
         "https://api.mistral.ai/v1",
         ("MISTRAL_API_KEY",),
         EMBEDS,
         stream_options=False,
         nine_character_ids=True,
+        lacks=_STRICT,
         renamed={"seed": "random_seed", "dimensions": "output_dimension"},
     ),
     "deepseek": Vendor("https://api.deepseek.com", ("DEEPSEEK_API_KEY",), CHAT, reasoning_style="thinking"),

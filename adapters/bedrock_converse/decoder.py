@@ -100,7 +100,7 @@ class BedrockDecoder(ThinkingDecoder):
             try:
                 event = decode(payload)
             except UNREADABLE:
-                event = self._odd_event(payload) if name in _EVENTS else Event()
+                event = (lenient.decode(_events, payload) if name in _EVENTS else None) or Event()
             if name == "contentBlockDelta" and (delta := event.delta) and delta.text:
                 emit(ContentDelta(delta.text))
                 self.progress += 1
@@ -110,13 +110,6 @@ class BedrockDecoder(ThinkingDecoder):
                     return
             elif name.endswith("Exception"):
                 raise refusals.from_event(payload, name)
-
-    @staticmethod
-    def _odd_event(payload: bytes) -> Event:
-        try:
-            return lenient.decode(_events, payload) or Event()
-        except UNREADABLE:
-            raise refusals.malformed("an unreadable event") from None
 
     def _event(self, event: Event, name: str) -> None:
         self.progress += 1
@@ -177,10 +170,7 @@ class BedrockDecoder(ThinkingDecoder):
             self._finish()
 
     def _whole_reply(self, payload: bytes) -> None:
-        try:
-            reply = lenient.decode(_events, payload) or Event()
-        except UNREADABLE:
-            return
+        reply = lenient.decode(_events, payload) or Event()
         if not reply.stopReason:
             raise refusals.from_event(payload) if reply.message else refusals.malformed("JSON that is not an answer")
         for index, block in enumerate(reply.output.message.content if reply.output and reply.output.message else ()):

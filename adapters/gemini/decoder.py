@@ -4,7 +4,6 @@ A finish reason can also come in the middle, so more output withdraws it.
 """
 
 import re
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -15,8 +14,8 @@ from adapters.chat_decoder import OpenCall, failed_generation
 from adapters.events import Answer, ContentDelta
 from adapters.gemini.partial_args import PartialArg, joined
 from adapters.gemini.request import Replay
-from adapters.gemini.usage import GeminiUsage, record
-from adapters.lenient import UNREADABLE, Reply
+from adapters.gemini.usage import GeminiUsage, Totals, record, record_totals
+from adapters.lenient import Reply
 from adapters.sse import SseDecoder
 
 _FILTERED = re.compile("SAFETY|RECITATION|LANGUAGE|BLOCKLIST|PROHIBITED|SPII|ARMOR|ESCALATION|PUP_")
@@ -59,20 +58,26 @@ class Feedback(Reply):
 
 class Chunk(Reply):
     candidates: list[Candidate] | None = None
-    usageMetadata: Raw = Raw()
-    """Every chunk has running totals, so only the last of each read is decoded."""
+    usageMetadata: Totals | None = None
     promptFeedback: Feedback | None = None
     error: Any = None
 
 
 class Heading(Reply):
+    """Every chunk repeats these, so they are decoded only from the first and the last."""
+
+    usageMetadata: GeminiUsage | None = None
     responseId: str | None = None
     modelVersion: str | None = None
 
 
-_usages = lenient.decoder_of(GeminiUsage)
 _headings = lenient.decoder_of(Heading)
 _whole_replies = lenient.decoder_of(list[Raw])
+
+
+def _is_output(part: Part) -> bool:
+    """Empty text and a bare signature are not. A part with no field that we read, such as code, is."""
+    return bool(part.text or part.functionCall or (part.text is None and not part.thoughtSignature))
 
 
 class GeminiDecoder(SseDecoder[Chunk]):
@@ -80,25 +85,23 @@ class GeminiDecoder(SseDecoder[Chunk]):
 
     def __init__(self, answer: Answer, provider: str) -> None:
         super().__init__(answer, provider)
-        self._totals: list[Raw] = []
+        self._failed_with = ""
         self._partial_call: OpenCall | None = None
         self._pieces: list[PartialArg] = []
         self._searches: set[str] = set()
 
-    def feed(self, data: bytes) -> None:
-        super().feed(data)
-        self._count()
-
     def _event(self, event: Chunk, payload: bytes) -> None:
-        if not self.progress and (heading := lenient.decode(_headings, payload)):
-            self._identify(heading.responseId, heading.modelVersion)
+        if not self.progress:
+            self._heading(payload)
+        if totals := event.usageMetadata:
+            record_totals(totals, self.answer.usage)
         for candidate in event.candidates or ():
             if candidate.index:
                 continue
             if (content := candidate.content) and content.parts:
                 self.progress += 1
                 for part in content.parts:
-                    if self._reason and part.text != "":
+                    if self._reason and _is_output(part):
                         self._reason, self.answer.usage.final = None, False
                     if part.text and not part.thought:
                         self._emit(ContentDelta(part.text))
@@ -109,15 +112,22 @@ class GeminiDecoder(SseDecoder[Chunk]):
             if candidate.groundingMetadata:
                 self._searched(candidate.groundingMetadata)
             if candidate.finishReason:
-                self._stopped(candidate.finishReason, event)
+                self._stopped(candidate.finishReason)
         if event.promptFeedback and event.promptFeedback.blockReason:
-            self._stopped("SAFETY", event)
-        if self._reason:
-            self._count(closing=event.usageMetadata)
-        else:
-            self._totals.append(event.usageMetadata)
+            self._stopped("SAFETY")
+        if self._reason and totals and totals.promptTokenCount is not None:
+            self._heading(payload)
+            self.answer.usage.final = True
         if event.error:
             raise refusals.from_event(payload)
+        if self._failed_with:
+            raise failed_generation(self._failed_with)
+
+    def _heading(self, payload: bytes) -> None:
+        if heading := lenient.decode(_headings, payload):
+            self._identify(heading.responseId, heading.modelVersion)
+            if heading.usageMetadata:
+                record(heading.usageMetadata, self.answer.usage)
 
     def _function_call(self, call: FunctionCall, signature: str | None) -> None:
         if call.name:
@@ -143,32 +153,17 @@ class GeminiDecoder(SseDecoder[Chunk]):
         by_answer = (self.answer.model or "").removeprefix("models/").startswith(("gemini-1", "gemini-2"))
         self.answer.usage.web_searches = min(len(self._searches), 1) if by_answer else len(self._searches)
 
-    def _stopped(self, reason: str, chunk: Chunk) -> None:
+    def _stopped(self, reason: str) -> None:
         if reason == "FINISH_REASON_UNSPECIFIED":
             return
         self.progress += 1
         if _FAILED.search(reason):
-            self._count(closing=chunk.usageMetadata)
-            raise failed_generation(reason)
+            self._failed_with = reason
         self._reason = "length" if reason == "MAX_TOKENS" else "content_filter" if _FILTERED.search(reason) else "stop"
         if self._reason == "stop":
             self._close_partial_call()
 
-    def _count(self, closing: Raw | None = None) -> None:
-        if closing and self._record(closing):
-            self.answer.usage.final = True
-        else:
-            any(map(self._record, reversed(self._totals)))
-        self._totals.clear()
-
-    def _record(self, totals: Raw) -> bool:
-        with suppress(*UNREADABLE):
-            if totals and (figures := lenient.decode(_usages, bytes(totals))):
-                return record(figures, self.answer.usage)
-        return False
-
     def _body_ended(self) -> None:
-        self._count()
         if self._reason:
             self._finish()
 

@@ -261,6 +261,8 @@ class OpenAIChatDecoder(SseDecoder[Chunk]):
             self._finish()
 
     def _finish(self) -> None:
+        if self._reason != "length" and any(any(s.early_arguments) and not s.call for s in self._slots.values()):
+            raise refusals.malformed("a tool call without a name")
         self.answer.usage.final = self._usage_is_current
         super()._finish()
 

@@ -58,22 +58,20 @@ def record(figures: OpenAIUsage, usage: Usage) -> None:
     inward = figures.prompt_tokens_details or figures.input_tokens_details or _NO_DETAILS
     outward = figures.completion_tokens_details or figures.output_tokens_details or _NO_DETAILS
     reasoning = outward.reasoning_tokens or figures.reasoning_tokens or 0
-    audio = inward.audio_tokens or 0
+    audio, written = inward.audio_tokens or 0, inward.cache_write_tokens or 0
+    hits = figures.prompt_cache_hit_tokens or figures.num_cached_tokens or figures.cached_tokens
+    cached = inward.cached_tokens or hits or 0
     if prompt is not None and output is not None and (uncounted := (figures.total_tokens or 0) - prompt - output) > 0:
         if uncounted == audio:  # Mistral leaves audio out of the prompt
             prompt += audio
+        elif uncounted == cached + written != reasoning:  # Claude's own way of counting, behind a proxy
+            prompt += uncounted
         elif uncounted == reasoning or not reasoning:  # xAI and Google leave reasoning out of the completion
             output, reasoning = output + uncounted, uncounted
     usage.input_tokens = usage.input_tokens if prompt is None else prompt
     usage.output_tokens = usage.output_tokens if output is None else output
-    usage.cached_input_tokens = (
-        inward.cached_tokens
-        or figures.prompt_cache_hit_tokens
-        or figures.num_cached_tokens
-        or figures.cached_tokens
-        or 0
-    )
-    usage.cache_write_tokens = inward.cache_write_tokens or 0
+    usage.cached_input_tokens = cached
+    usage.cache_write_tokens = written
     usage.reasoning_tokens = reasoning
     usage.input_audio_tokens = audio
     usage.input_image_tokens = inward.image_tokens or 0
