@@ -6,7 +6,6 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
-from pathlib import Path
 
 import trio
 from sqlalchemy import select
@@ -22,7 +21,7 @@ from finalizer.ledger.history import ReceiptPage, ReceiptQuery, Scope
 from finalizer.ledger.journal import Journal, Opening
 from finalizer.ledger.lane import Lane, unavailable
 from finalizer.ledger.schema import open_database
-from finalizer.ledger.spool import Spool
+from finalizer.ledger.spool import Spool, spool_folder
 from finalizer.ledger.tables import state
 from finalizer.ledger.usage import UsageQuery, UsageReport
 from finalizer.ledger.writer import Writer
@@ -228,8 +227,7 @@ async def open_finalizer(settings: FinalizerSettings) -> AsyncIterator[Finalizer
 def _prepare(settings: FinalizerSettings) -> Spool:
     with open_database(settings.database) as database:
         ledger_id = database.read(lambda session: session.one(select(state.c.id))[0])
-    beside = f"{database.file}-spool" if database.file else "roadie-spool"
-    return Spool(Path(settings.ledger.spool_dir or beside), ledger_id)
+    return Spool(spool_folder(settings.ledger.spool_dir, database.file), ledger_id)
 
 
 def _scope(caller: Caller) -> Scope:

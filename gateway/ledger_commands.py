@@ -122,7 +122,7 @@ def usage(config_path: Path | None, by: str, format: str, project: str | None, *
         if by == "request":
             ledger_output.print_receipts(history.export(database, Scope(project), Filters(**filters)), format)
         else:
-            query = UsageQuery(group_by=tuple(groups), limit=sys.maxsize, **filters)
+            query = UsageQuery(group_by=tuple(groups), limit=sys.maxsize - 1, **filters)
             ledger_output.print_usage(database.read(partial(report, scope=Scope(project), query=query)), groups, format)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -61,7 +61,7 @@ class Database:
     def __init__(self, url: str, *, create: bool = True) -> None:
         self.url = _parse(url)
         self.dialect = self.url.get_backend_name()
-        self.file = Path(self.url.database or "").absolute() if self.dialect == "sqlite" else None
+        self.file = sqlite_file(url)
         if self.file and not create and not self.file.exists():
             raise SetupError(f"There is no database at {self.file}. Run this beside the gateway, or give --config.")
         self.engine = _sqlite_engine(self.file) if self.file else _postgres_engine(self.url)
@@ -112,7 +112,9 @@ class Database:
         try:
             connection = self.engine.raw_connection()
             try:
-                yield Session(self, connection.cursor())
+                # A cursor left open would outlive its connection in a traceback, and keep SQLite's write lock.
+                with closing(connection.cursor()) as cursor:
+                    yield Session(self, cursor)
             except ApiError:
                 connection.rollback()
                 raise
@@ -126,6 +128,11 @@ class Database:
         except driver.Error as error:
             self.engine.dispose()  # after a restart, the idle connections are dead too
             raise UnavailableError(str(error).strip().partition("\n")[0]) from error
+
+
+def sqlite_file(url: str) -> Path | None:
+    parsed = _parse(url)
+    return Path(parsed.database or "").absolute() if parsed.get_backend_name() == "sqlite" else None
 
 
 def _parse(url: str) -> URL:

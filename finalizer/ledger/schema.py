@@ -42,13 +42,17 @@ def migrate(database: Database) -> None:
             locked = getattr(error.orig, "sqlite_errorname", "").startswith("SQLITE_BUSY")
             locked |= getattr(error.orig, "sqlstate", None) == "55P03"
             if not locked or time.monotonic() > give_up_at:
-                cause = str(error.orig).strip().partition("\n")[0]
-                raise SetupError(f"Cannot use the database {database.name}: {cause}") from None
+                raise unusable(database, error) from None
             time.sleep(0.05)
 
 
+def unusable(database: Database, error: DBAPIError) -> SetupError:
+    cause = str(error.orig).strip().partition("\n")[0]
+    return SetupError(f"Cannot use the database {database.name}: {cause}")
+
+
 def _migrate(database: Database, connection: Connection) -> None:
-    current = _is_current(database, connection)
+    current = is_current(database, connection)
     if database.file:
         connection.exec_driver_sql("PRAGMA journal_mode = WAL").all()
     if current:
@@ -60,12 +64,12 @@ def _migrate(database: Database, connection: Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     connection.exec_driver_sql(BEGIN[database.dialect])
-    if not _is_current(database, connection):
+    if not is_current(database, connection):
         upgrade(config, REVISIONS[-1])
     connection.exec_driver_sql("COMMIT")
 
 
-def _is_current(database: Database, connection: Connection) -> bool:
+def is_current(database: Database, connection: Connection) -> bool:
     if not inspect(connection).has_table("alembic_version"):
         return False
     revision = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()

@@ -13,6 +13,10 @@ from finalizer.ledger.entries import Settlement
 logger = logging.getLogger("roadie.ledger")
 
 
+def spool_folder(configured: str | None, database_file: Path | None) -> Path:
+    return Path(configured or (f"{database_file}-spool" if database_file else "roadie-spool"))
+
+
 class Spool:
     def __init__(self, folder: Path, ledger_id: str) -> None:
         self._folder = folder.absolute()

@@ -4,7 +4,7 @@ from datetime import date, timedelta
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
-from sqlalchemy import ColumnElement, func, literal_column, select, union_all
+from sqlalchemy import ColumnElement, CompoundSelect, func, literal_column, null, select, union_all
 
 from finalizer.ledger.database import Session
 from finalizer.ledger.history import Filters, Scope
@@ -21,7 +21,7 @@ _SUMS = ("requests", *MEASURES)
 
 
 class UsageQuery(Filters, kw_only=True):
-    group_by: Annotated[tuple[Group, ...], Meta(description="With commas between them.")] = ("day",)
+    group_by: Annotated[tuple[Group, ...], Meta(min_length=1, description="With commas between them.")] = ("day",)
     limit: Annotated[int, Meta(ge=1, le=100_000, description="Past this, only the dearest groups are listed.")] = 1000
 
 
@@ -57,16 +57,18 @@ class UsageReport(Struct, kw_only=True):
 
 def report(session: Session, scope: Scope, query: UsageQuery) -> UsageReport:
     groups = list(dict.fromkeys(query.group_by))
-    # One statement, so that a fold cannot come between the totals and the newest receipts.
-    rows = session.rows(gathered(_grouped(scope, query, [_COLUMNS[group] for group in groups])))
-    width = len(groups)
-    total = _row({}, [sum(row[width + index] for row in rows) for index in range(len(_SUMS))])
-    has_more = len(rows) > query.limit
-    if has_more:
-        cost = width + _SUMS.index("cost_nanousd")
-        rows = sorted(rows, key=lambda row: (-row[cost], -row[width]))[: query.limit]
-    data = [_row(dict(zip(groups, row, strict=False)), row[width:]) for row in sorted(rows)]
-    return UsageReport(data=data, total=total, has_more=has_more)
+    dearest = _grouped(scope, query, [_COLUMNS[group] for group in groups])
+    sums = dearest.selected_columns
+    listed = dearest.order_by(sums.cost_nanousd.desc(), sums.requests.desc()).limit(query.limit + 1).subquery()
+    overall = _grouped(scope, query, []).subquery()
+    # One statement, so that the parts agree however receipts arrive and are folded meanwhile.
+    both: CompoundSelect[*tuple[Any, ...]] = union_all(select(listed), select(*(null() for _ in groups), overall))
+    rows, width = session.rows(gathered(select(both.subquery()))), len(groups)
+    total = next((row[width:] for row in rows if row[0] is None), [0] * len(_SUMS))
+    rows = [row for row in rows if row[0] is not None]
+    rows.sort(key=lambda row: (-row[width + _SUMS.index("cost_nanousd")], -row[width]))
+    data = [_row(dict(zip(groups, row, strict=False)), row[width:]) for row in sorted(rows[: query.limit])]
+    return UsageReport(data=data, total=_row({}, total), has_more=len(rows) > query.limit)
 
 
 def _grouped(scope: Scope, query: UsageQuery, columns: list[str]) -> Query:
@@ -93,7 +95,7 @@ def _grouped(scope: Scope, query: UsageQuery, columns: list[str]) -> Query:
     )
     both = union_all(*parts, newest).subquery()
     keys = [both.c[name] for name in columns]
-    sums = select(*keys, *(func.sum(both.c[name]) for name in _SUMS)).group_by(*keys)
+    sums = select(*keys, *(func.sum(both.c[name]).label(name) for name in _SUMS)).group_by(*keys)
     return sums.having(func.sum(both.c.requests) > 0)
 
 

@@ -55,7 +55,7 @@ async def refusal(call):
 
 def new_meter(caller, model="acme/flat", *, also=(), user=None, plan=None, at=None, idempotency_key=None, **fields):
     meter = meters.meter(targets=map(meters.target, (model, *also)), at=at or time.time(), **fields)
-    meter.id, meter.caller, meter.requested_model = f"req_{next(_numbers):032x}", caller, model
+    meter.id, meter.caller, meter.requested_model = f"req_1{next(_numbers):031x}", caller, model
     meter.user, meter.metadata = user and EndUser(user, plan), fields.get("metadata")
     meter.stream, meter.idempotency_key = idempotency_key is None, idempotency_key
     return meter
