@@ -137,6 +137,7 @@ class ItemsDecoder(Decoder):
         follows = self._in_list and _NEXT_IN_LIST.match(outline, self._searched)
         match = follows or self.opening.search(outline, self._searched)
         if not match:
+            self._in_list = self._in_list and not outline[self._searched :].strip(b", \t\r\n")
             self._searched = max(self._searched, len(outline) - _LOOK_BACK)
             return position + len(piece)
         start, self._in_list = match.end() - 1, match.lastindex is not None

@@ -61,7 +61,7 @@ class SseDecoder(ChatDecoder, Generic[Event]):
             if 10 not in data and 13 not in data:
                 self._hold(self._partial, data)
                 return
-            self._hold(self._partial, b"", len(data) - len(data.partition(b"\n")[2]))
+            self._hold(self._partial, b"", data.find(b"\n"))
             data = b"".join((self._partial, data))
             self._partial.clear()
         lines = data.split(b"\n")

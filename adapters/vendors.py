@@ -31,6 +31,7 @@ class Vendor(Struct, frozen=True):
 
     max_tokens_field: str = "max_tokens"
     developer_role: bool = False
+    speaker_names: bool = True
     stream_options: bool = True
     cache_markers: bool = False
     nine_character_ids: bool = False
@@ -79,6 +80,7 @@ VENDORS = {
         EMBEDS,
         stream_options=False,
         nine_character_ids=True,
+        speaker_names=False,
         lacks=_STRICT,
         renamed={"seed": "random_seed", "dimensions": "output_dimension"},
     ),

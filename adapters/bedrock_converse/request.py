@@ -44,6 +44,7 @@ _TIERS = dict.fromkeys(("auto", "standard", "standard_only")) | {
 
 OPTIONS = {
     "top_k": Option(int, "additionalModelRequestFields.top_k"),
+    "effort": Option(str, "additionalModelRequestFields.output_config.effort"),
     "anthropic_beta": claude.betas_option("additionalModelRequestFields.anthropic_beta"),
     "cache_control": Option(CacheControl),
     "service_tier": Option(str, "serviceTier.type", tier_permissions, one_of(_TIERS)),

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from adapters.call_ids import CallIds, StateReader
-from adapters.content import media_of, result_of, stops_of
+from adapters.content import media_of, parts_of, result_of, stops_of
 from adapters.effort import effort_of
 from adapters.endpoint import Endpoint
 from adapters.options import NOTHING, PRICED, STORED, Option, only, place, tier_permissions
@@ -89,7 +89,7 @@ _replays = StateReader(Replay)
 
 def build(endpoint: Endpoint, request: ChatRequest, model: str, limit: int | None, options: dict[str, Any]) -> Call:
     vendor = endpoint.vendor
-    body: dict[str, Any] = {"model": model, "messages": _messages(endpoint, request.messages), "stream": True}
+    body: dict[str, Any] = {"model": model, "messages": _messages(endpoint, request), "stream": True}
     if vendor.stream_options:
         body["stream_options"] = {"include_usage": True}
     if limit is not None:
@@ -127,11 +127,14 @@ def _reasoning(vendor: Vendor, reasoning: Reasoning) -> dict[str, Any]:
     if vendor.reasoning_style == "thinking":
         if effort == "none":
             return {"thinking": {"type": "disabled"}}
-        return {"thinking": {"type": "enabled"}, "reasoning_effort": "low" if effort == "minimal" else effort}
+        return {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
     return {"reasoning_effort": effort}
 
 
-def _messages(endpoint: Endpoint, messages: list[Message]) -> list[Any]:
+def _messages(endpoint: Endpoint, request: ChatRequest) -> list[Any]:
+    messages = request.messages
+    if request.tools and endpoint.vendor.reasoning_style == "thinking":
+        return _translated(endpoint, messages)
     for message in messages:
         if (
             type(message.content) is not str
@@ -140,6 +143,7 @@ def _messages(endpoint: Endpoint, messages: list[Message]) -> list[Any]:
             or message.tool_call_id is not None
             or message.cache_control
             or message.is_error
+            or message.name
         ):
             return _translated(endpoint, messages)
     return messages
@@ -161,11 +165,15 @@ def _translated(endpoint: Endpoint, messages: list[Message]) -> list[Any]:
             attachments += [_part(part, vendor) for part in media]
             entry["content"] = _content(text, message.cache_control, vendor)
             entry["tool_call_id"] = ids.of_result(message.tool_call_id)
+        elif role == "user" and message.name and not vendor.speaker_names:
+            entry["content"] = _content(parts_of(message), None, vendor)
         else:
             if message.content or not message.tool_calls:
                 entry["content"] = _content(message.content or "", message.cache_control, vendor)
-            if message.name:
+            if message.name and vendor.speaker_names:
                 entry["name"] = message.name
+            if role == "assistant" and vendor.reasoning_style == "thinking":
+                entry["reasoning_content"] = ""  # demanded even of a turn that another provider made
             if message.tool_calls:
                 _add_calls(entry, message.tool_calls, ids, endpoint)
         sent.append(entry)
@@ -191,8 +199,6 @@ def _part(part: Part, vendor: Vendor) -> Part:
 
 def _add_calls(entry: dict[str, Any], calls: list[ToolCall], ids: CallIds, endpoint: Endpoint) -> None:
     entry["tool_calls"] = []
-    if endpoint.vendor.reasoning_style == "thinking":
-        entry["reasoning_content"] = ""  # demanded even of a call that another provider made
     for call in calls:
         function = {"name": call.function.name, "arguments": call.function.arguments or "{}"}
         sent: dict[str, Any] = {"id": ids.of_call(call.id), "type": "function", "function": function}

@@ -45,9 +45,10 @@ def pictured(reply, size=None):
         ({"embeddings": [{"values": A}, {"values": B}]}, None),
         ({"predictions": [{"embeddings": {"values": v, "statistics": {"token_count": 2}}} for v in (A, B)]}, 4),
         ({"texts": ['"embedding": [1]', '"values'], "embeddings": [A, B]}, None),
+        ({"embeddings": [A, B], "texts": ["a"] * 300}, None),
         ({"embeddings": {"float": [A, B]}}, None),
     ],
-    ids=["out of order", "base64", "google", "vertex", "cohere", "cohere by type"],
+    ids=["out of order", "base64", "google", "vertex", "cohere", "a list after the vectors", "cohere by type"],
 )
 def test_vectors_come_out_in_order_in_the_encoding_asked_for(reply, tokens, encoding, size):
     got = embedded(reply, size, encoding)

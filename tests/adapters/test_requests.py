@@ -204,6 +204,14 @@ def test_ids_fit_the_vendor_and_stay_distinct_across_turns():
     assert [len(call_id) for call_id in set(ids) if call_id.isalnum()] == [9, 9]
 
 
+def test_strict_vendors_get_messages_in_their_own_form():
+    messages = [QUESTION | {"name": "ada"}, {"role": "assistant", "content": "Sunny"}, QUESTION]
+    named = sent(provider_for("openai-chat", "mistral"), messages=messages)["messages"][0]
+    assert ("name" in named, [part["text"] for part in named["content"]]) == (False, ["ada:", "Weather?"])
+    answered = sent(provider_for("openai-chat", "deepseek"), messages=messages, tools=TOOLS)["messages"][1]
+    assert answered["reasoning_content"] == ""
+
+
 def test_bedrock_without_tools_is_told_of_earlier_calls_in_text():
     body = continued("bedrock-converse", tool_choice="none")
     validate("bedrock-converse", body)

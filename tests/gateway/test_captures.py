@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,8 +25,8 @@ from tests.support.gateway import PROTOCOLS
 from tests.support.provider import DROP, Head, reply
 
 NAMES = {protocol: name for name, protocol in PROTOCOLS.items()}
-MOST_PIECES = 1500
-"""A longer recording goes in larger pieces here. The adapters' own tests feed each one byte by byte."""
+# By default a long recording is sampled here, as the adapters' own tests try every byte and every cut.
+MOST_PIECES, MOST_CUTS = (10**9, 10**9) if os.environ.get("ROADIE_EVERY_CUT") else (1500, 40)
 
 every_stream = pytest.mark.parametrize("folder", recorded("*/*/expected.json"))
 
@@ -77,8 +78,9 @@ def test_a_cut_recording_is_an_error_with_one_row(gateway, provider, folder):
         receipt = gateway.receipt(got.id)
         assert (receipt["outcome"], len(receipt["attempts"])) in (("provider_stream_interrupted", 1), ("failed", 1))
 
+    cuts = list(cuts_of(folder))
     with ThreadPoolExecutor(8) as threads:
-        list(threads.map(attempt, cuts_of(folder)))
+        list(threads.map(attempt, cuts[:: -(len(cuts) // MOST_CUTS + 1)]))
 
 
 @pytest.mark.parametrize(
