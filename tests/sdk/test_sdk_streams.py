@@ -46,9 +46,7 @@ def test_the_gathered_message_equals_the_reply_without_streaming(sdk, provider):
     body = chat_body(model, reasoning={"include": True})
     gathered, whole = sdk("chat.stream", body).result, sdk("chat.create", body).result
     assert json.loads(gathered["message"]["tool_calls"][0]["function"]["arguments"]) == {"city": "Oslo"}
-    assert gathered["message"]["reasoning"] == "Hm."
-    for result in (gathered, whole):  # the id of a call after reasoning also carries a seal, new each time
-        assert result["message"]["tool_calls"][0].pop("id").startswith("call_0")
+    assert gathered["reasoning"] == "Hm."
     assert gathered.pop("id") != whole["id"]
     assert gathered == {name: whole[name] for name in gathered}
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
-from msgspec.structs import replace
-
 from roadie_client import ledger, replies
 from roadie_client._reading import MEDIA_TYPES
 from roadie_client.params import CreateOptions
@@ -44,25 +42,17 @@ def _request_path(request_id: str | None) -> str:
     return f"/requests/{quote(request_id, safe='')}"
 
 
-def _without_reasoning(params: Params) -> dict[str, Any]:
-    """A reply's message may hold `reasoning`, which a request's may not."""
-    if not isinstance(messages := params.get("messages"), list | tuple):
-        return dict(params)
-    sent = [replace(one, reasoning=None) if isinstance(one, replies.AssistantMessage) else one for one in messages]
-    return {**params, "messages": sent}
-
-
 def _query(params: Params) -> Params:
     names = {"first_day": "from", "last_day": "to"}
     return {names.get(name, name): value for name, value in params.items()}
 
 
 def chat(params: Params) -> Call[replies.ChatReply]:
-    return _ask("/chat", replies.ChatReply, _without_reasoning(params))
+    return _ask("/chat", replies.ChatReply, params)
 
 
 def stream(params: Params) -> Call[replies.FinalMessage]:
-    fields: dict[str, Any] = {**_without_reasoning(params), "stream": True}
+    fields: dict[str, Any] = {**params, "stream": True}
     accept = MEDIA_TYPES.get(fields.pop("framing", "sse"))
     if accept is None:
         raise ValueError("framing must be 'sse' or 'ndjson'.")

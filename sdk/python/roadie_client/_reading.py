@@ -135,7 +135,8 @@ class Reading:
         return FinalMessage(
             id=self.request_id or "",
             model=self._start.model,
-            message=AssistantMessage("assistant", content, calls, "".join(self._reasoning) or None),
+            message=AssistantMessage("assistant", content, calls),
+            reasoning="".join(self._reasoning) or None,
             finish_reason=end.finish_reason,
             usage=end.usage,
             cost=end.cost,

@@ -60,8 +60,6 @@ class AssistantMessage(Record):
     role: str
     content: list[TextPart]
     tool_calls: list[ToolCall] = []
-    reasoning: str | None = None
-    """Set when the request had `reasoning.include` and the model showed some. It is never sent back."""
 
     @property
     def text(self) -> str:
@@ -72,6 +70,8 @@ class FinalMessage(Metered, kw_only=True):
     id: str
     model: str
     message: AssistantMessage
+    reasoning: str | None = None
+    """Set when the request had `reasoning.include` and the model showed some."""
     finish_reason: str | None = None
     provider_request_id: str | None = None
 

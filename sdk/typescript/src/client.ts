@@ -20,12 +20,6 @@ function requestPath(id: string): string {
   return `/requests/${encodeURIComponent(id)}`;
 }
 
-/** A reply's message may hold `reasoning`, which a request's may not. */
-function withoutReasoning<Params extends ChatParams>(params: Params): Params {
-  if (!Array.isArray(params.messages)) return params;
-  return { ...params, messages: params.messages.map((message) => ({ ...message, reasoning: undefined })) };
-}
-
 export class Roadie {
   readonly #transport: Transport;
 
@@ -34,10 +28,9 @@ export class Roadie {
   }
 
   readonly chat = {
-    create: (params: ChatParams, options?: CreateOptions): Promise<ChatReply> =>
-      this.#ask('/chat', withoutReasoning(params), options),
+    create: (params: ChatParams, options?: CreateOptions): Promise<ChatReply> => this.#ask('/chat', params, options),
     stream: (params: ChatStreamParams, options: StreamOptions = {}): ChatStream =>
-      new ChatStream(this.#transport, withoutReasoning(params), options),
+      new ChatStream(this.#transport, params, options),
   };
 
   readonly embeddings = {

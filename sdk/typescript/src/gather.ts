@@ -50,8 +50,8 @@ export class Gatherer {
         role: 'assistant',
         content: this.text ? [{ type: 'text', text: this.text }] : [],
         tool_calls: calls,
-        ...(this.#reasoning && { reasoning: this.#reasoning }),
       },
+      ...(this.#reasoning && { reasoning: this.#reasoning }),
       ...(providerRequestId && { provider_request_id: providerRequestId }),
       ...ending,
     };

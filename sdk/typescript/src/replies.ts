@@ -76,14 +76,14 @@ export interface AssistantMessage {
   role: 'assistant';
   content: TextPart[];
   tool_calls: ToolCall[];
-  /** Present when the request had `reasoning.include` and the model showed some. It is never sent back. */
-  reasoning?: string;
 }
 
 export interface FinalMessage extends Metered {
   id: string;
   model: string;
   message: AssistantMessage;
+  /** Present when the request had `reasoning.include` and the model showed some. */
+  reasoning?: string;
   finish_reason?: FinishReason;
   provider_request_id?: string;
 }
