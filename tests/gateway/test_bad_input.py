@@ -70,7 +70,7 @@ def test_a_chunked_upload_is_refused_at_the_limit(gateway):
     assert (response.status_code, response.json()["error"]["type"]) == (413, "invalid_request_error")
 
 
-def test_a_large_prompt_and_a_byte_order_mark_are_accepted(gateway, provider):
+def test_a_large_prompt_and_a_byte_order_mard_are_accepted(gateway, provider):
     model, prompt = provider.script(text("ok"), done()), "é" * 5 * 2**20
     response = gateway.http.post("/v1/chat", content=json.dumps(chat_body(model, prompt)).encode("utf-8-sig"))
     assert response.status_code == 200
@@ -82,7 +82,7 @@ def test_a_bad_timeout_header_is_refused(gateway, value):
     assert gateway.chat(NEVER, headers={"x-timeout-ms": value}).json()["error"]["param"] == "X-Timeout-Ms"
 
 
-@pytest.mark.parametrize("authorization", ["", "Bearer rk_wrong", "Basic abc", "Bearer a.b.c", b"Bearer \xff"])
+@pytest.mark.parametrize("authorization", ["", "Bearer rd_wrong", "Basic abc", "Bearer a.b.c", b"Bearer \xff"])
 def test_every_v1_call_needs_a_key(gateway, authorization):
     for method, path in [("POST", "/v1/chat"), ("GET", "/v1/models"), ("GET", "/v1/requests/x")]:
         response = gateway.http.request(method, path, headers={"authorization": authorization})

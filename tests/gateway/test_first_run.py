@@ -34,7 +34,7 @@ def test_the_printed_command_streams_and_the_key_is_shown_once(tmp_path):
         assert b'"type":"message_end"' in pasted.stdout
     with serving(tmp_path, GROQ_API_KEY="gsk_example") as printed:
         assert "Providers: groq" in printed
-        assert "rk_" not in printed
+        assert "rd_" not in printed
 
 
 @pytest.mark.parametrize(
