@@ -24,7 +24,7 @@ logger = logging.getLogger("roadie.ledger")
 
 CANCEL_POLL_S = 0.08
 _PROGRESS_BATCH = 1000
-_PROGRESS_SLICE = 100
+_PROGRESS_SLICE = 25
 """Streams measured between two turns of the event loop."""
 
 

@@ -36,6 +36,7 @@ def print_keys(keys: list[tuple[Key, Account]], format: str) -> None:
 
 
 def print_usage(report: UsageReport, groups: Sequence[str], format: str) -> None:
+    groups = [*groups, "key_name"] if "key" in groups else groups
     counts = _TABLE_COUNTS if format == "table" else _COUNTS
     header = (*groups, *counts, "cost_usd", "spent_usd")
 

@@ -3,13 +3,14 @@
 from datetime import date, timedelta
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct
 from sqlalchemy import ColumnElement, CompoundSelect, func, literal_column, null, select, union_all
 
 from finalizer.ledger.database import Session
 from finalizer.ledger.history import Filters, Scope
-from finalizer.ledger.sql import Query, gathered
-from finalizer.ledger.tables import MEASURES, receipts, state, totals
+from finalizer.ledger.sql import Query, as_json, gathered, given
+from finalizer.ledger.tables import MEASURES, keys, receipts, state, totals
 from finalizer.ledger.totals import GRAINS, Grain
 from finalizer.outcome import Outcome
 from finalizer.receipt import Cost, Record, cost_of
@@ -18,6 +19,7 @@ Group = Literal["day", "model", "key", "user", "outcome"]
 
 _COLUMNS = {"day": "day", "model": "model", "key": "key_id", "user": "user_id", "outcome": "outcome"}
 _SUMS = ("requests", *MEASURES)
+_KEYS = gathered(select(keys.c.id, keys.c.details).where(keys.c.id.in_(given(keys, "id"))))
 
 
 class UsageQuery(Filters, kw_only=True):
@@ -31,6 +33,7 @@ class UsageRow(Record, kw_only=True):
     day: str | None = None
     model: str | None = None
     key: str | None = None
+    key_name: str | None = None
     user: str | None = None
     outcome: Outcome | None = None
     requests: int
@@ -68,7 +71,16 @@ def report(session: Session, scope: Scope, query: UsageQuery) -> UsageReport:
     rows = [row for row in rows if row[0] is not None]
     rows.sort(key=lambda row: (-row[width + _SUMS.index("cost_nanousd")], -row[width]))
     data = [_row(dict(zip(groups, row, strict=False)), row[width:]) for row in sorted(rows[: query.limit])]
+    if "key" in groups:
+        _name_keys(session, data)
     return UsageReport(data=data, total=_row({}, total), has_more=len(rows) > query.limit)
+
+
+def _name_keys(session: Session, data: list[UsageRow]) -> None:
+    found = session.rows(_KEYS, rows=as_json([(id_,) for id_ in {row.key for row in data}]))
+    names = {id_: msgspec.json.decode(details)["name"] for id_, details in found}
+    for row in data:
+        row.key_name = names.get(row.key)
 
 
 def _grouped(scope: Scope, query: UsageQuery, columns: list[str]) -> Query:
@@ -94,8 +106,8 @@ def _grouped(scope: Scope, query: UsageQuery, columns: list[str]) -> Query:
         *query.conditions(receipts, scope),
     )
     both = union_all(*parts, newest).subquery()
-    keys = [both.c[name] for name in columns]
-    sums = select(*keys, *(func.sum(both.c[name]).label(name) for name in _SUMS)).group_by(*keys)
+    by = [both.c[name] for name in columns]
+    sums = select(*by, *(func.sum(both.c[name]).label(name) for name in _SUMS)).group_by(*by)
     return sums.having(func.sum(both.c.requests) > 0)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from itertools import islice
 
 import trio
+from trio._core import wait_all_tasks_blocked  # its public home, trio.testing, imports pytest where that is installed
 
 from finalizer.errors import ApiError
 from finalizer.ledger.database import UnavailableError
@@ -23,8 +24,6 @@ logger = logging.getLogger("roadie.ledger")
 
 _BATCH = 500
 _GATHER_S = 0.02
-_QUIET_TURNS = 3
-"""Trio's count of runnable tasks leaves out those later in the current turn, so one quiet turn proves little."""
 _SPOOL_WAIT_S = 5
 _TRIES = 3
 """Failed transactions in a row, after which new requests are refused without more waiting."""
@@ -86,7 +85,9 @@ class Writer:
                     self._arrived = trio.Event()
                     await self._arrived.wait()
                 if len(self._queue) < _BATCH:
-                    await _gather(until=self._queue[0].queued_at + _GATHER_S)
+                    # Other tasks may add to the batch while they have work to do. An idle worker does not wait.
+                    with trio.move_on_at(self._queue[0].queued_at + _GATHER_S):
+                        await wait_all_tasks_blocked()
                 await self._commit_next()
 
     async def flush(self) -> None:
@@ -184,14 +185,6 @@ class Writer:
         for job in jobs:
             job.spooled = spooled
             job.answered.set()
-
-
-async def _gather(until: float) -> None:
-    """Lets other tasks add to the batch while they have work to do. An idle worker does not wait."""
-    quiet_turns = 0
-    while quiet_turns < _QUIET_TURNS and trio.current_time() < until:
-        await trio.lowlevel.cancel_shielded_checkpoint()
-        quiet_turns = 0 if trio.lowlevel.current_statistics().tasks_runnable else quiet_turns + 1
 
 
 def _never_started(opening: Opening) -> Settlement:

@@ -76,6 +76,7 @@ def test_exports_are_exact_and_keep_users_text_as_text(served, run):
         json.loads(line)["user"]["id"] for line in run(*scope, "request", "--format", "jsonl").splitlines()
     ] == users
     assert "'=1+1,openai/gpt-4o,1,11,3," in run(*scope, "user,model", "--format", "csv")
+    assert json.loads(run(*scope, "key", "--format", "jsonl"))["key_name"] == "key"
     table = run(*scope, "user")
     assert "\x1b" not in table
     assert table.splitlines()[-1].split() == ["total", "5", "55", "15", "0", "0", "0.000287500", "0.000287500"]
