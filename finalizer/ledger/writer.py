@@ -9,7 +9,7 @@ from collections.abc import Callable
 from itertools import islice
 
 import trio
-from trio._core import wait_all_tasks_blocked  # its public home, trio.testing, imports pytest where that is installed
+from trio._core._run import wait_all_tasks_blocked  # trio.testing has it too, but imports pytest if it can
 
 from finalizer.errors import ApiError
 from finalizer.ledger.database import UnavailableError
