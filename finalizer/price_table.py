@@ -29,6 +29,27 @@ _DECORATION = re.compile(
 )
 _FINE_TUNE = re.compile(r"^(ft:[^:]+):.*|\.ft-.*")
 
+# How the names that a vendor's API takes begin. For other vendors, the table's labels are often not such names.
+_CHAT_NAMES = {
+    "openai": r"gpt-[4-9]|o\d",
+    "anthropic": r"claude-[a-z]+-\d",
+    "google": r"gemini-[2-9]",
+    "xai": r"grok-",
+    "cerebras": r"",
+    "perplexity": r"sonar",
+}
+_NOT_CHAT = re.compile(r"audio|embed|image|live|realtime|transcribe|tts|voice|:|-$")
+
+
+def chat_models(vendor: str) -> tuple[str, ...]:
+    """The vendor's chat models that have a list price. The table does not mark every one that has been retired."""
+    if vendor not in _CHAT_NAMES:
+        return ()
+    now = datetime.now(UTC).timestamp()
+    names = [model.id for model in _PROVIDERS[_PROVIDER_IDS.get(vendor, vendor)].models if not model.deprecated]
+    names = [name for name in names if re.match(_CHAT_NAMES[vendor], name) and not _NOT_CHAT.search(name)]
+    return tuple(name for name in names if (price := find(vendor, name, now)) and "chat" in price.operations)
+
 
 def find(vendor: str, name: str, at: float) -> Price | None:
     """The list price in force at `at`, in epoch seconds."""

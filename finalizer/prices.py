@@ -1,6 +1,6 @@
 """Which price applies to a target: the operator's, zero on the operator's own hardware, or the list price."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Annotated
 
@@ -92,6 +92,14 @@ class Prices:
 def load_price_table() -> None:
     """Blocks while the table loads. Otherwise the first look-up of a list price does."""
     import_module("finalizer.price_table")
+
+
+@cache
+def listed_chat_models(vendor: str) -> tuple[str, ...]:
+    """Blocks the first time, while the table loads and is searched."""
+    from finalizer import price_table
+
+    return price_table.chat_models(vendor)
 
 
 @lru_cache(maxsize=1024)

@@ -11,7 +11,7 @@ from quart_trio.asgi import TrioASGIHTTPConnection, TrioASGILifespan
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from finalizer.errors import ApiError
-from gateway import console_api, hypercorn_tuning, ledger_api, model_api, operator_api
+from gateway import console_api, hypercorn_tuning, ledger_api, model_api, openapi, operator_api
 from gateway.cors import allow_origin
 from gateway.exchange import ANSWERED, Exchange, current
 from gateway.worker import Worker
@@ -75,6 +75,6 @@ def create_app(open_worker: Callable[[], AbstractAsyncContextManager[Worker]]) -
     app.asgi_http_class, app.asgi_lifespan_class = _HttpConnection, Lifespan
     app.url_map.merge_slashes = False
     app.register_error_handler(Exception, _refuse)
-    for api in (model_api, ledger_api, operator_api, console_api):
+    for api in (model_api, ledger_api, operator_api, console_api, openapi):
         app.register_blueprint(api.blueprint)
     return app

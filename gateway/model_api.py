@@ -1,39 +1,35 @@
-"""The calls that reach a model, and the list of models."""
+"""The calls that reach a model, the count of tokens, and the list of models."""
 
-from typing import Literal
-
+from msgspec import Struct
 from quart import Blueprint, Response
 
-from adapters.request import Operation
-from finalizer.receipt import Record
-from gateway.exchange import current
+from adapters.target import Target
+from finalizer.errors import ApiError
+from gateway import model_list
+from gateway.exchange import Exchange, current
+from gateway.formats import anthropic
+from gateway.formats.anthropic import AnthropicMessages
 from gateway.formats.base import Format
 from gateway.formats.native import NativeChat, NativeEmbeddings, NativeImages
+from gateway.formats.openai import OpenAIChat
+from gateway.model_list import Model, ModelList
 from gateway.pipeline import answer
+from gateway.token_count import count_input
+from gateway.validation import validate
 
 blueprint = Blueprint("models", __name__)
 
 FORMATS: dict[str, type[Format]] = {
     "/v1/chat": NativeChat,
+    "/v1/chat/completions": OpenAIChat,
     "/v1/embeddings": NativeEmbeddings,
     "/v1/images/generations": NativeImages,
 }
 
 
-class Model(Record, kw_only=True):
-    id: str
-    object: Literal["model"]
-    provider: str
-    """For a route, its first target's."""
-    capabilities: list[Operation]
-    """The calls that the provider has. It is the judge of which suit this model."""
-    owned_by: str
-    created: int
-
-
-class ModelList(Record):
-    object: Literal["list"]
-    data: list[Model]
+class InputTokens(Struct):
+    input_tokens: int
+    """An estimate."""
 
 
 async def call_model() -> Response:
@@ -45,20 +41,64 @@ for _path in FORMATS:
     blueprint.add_url_rule(_path, view_func=call_model, methods=["POST"])
 
 
+@blueprint.post("/v1/messages")
+async def create_message() -> Response:
+    exchange = _answer_as_anthropic(current.get())
+    return await answer(exchange, AnthropicMessages(exchange.headers))
+
+
+@blueprint.post("/v1/messages/count_tokens")
+async def count_tokens() -> Response:
+    exchange = _answer_as_anthropic(current.get())
+    worker, caller = exchange.worker, await exchange.authenticate()
+    request = AnthropicMessages(exchange.headers).decode(await exchange.body())
+    validate(request)
+    if "chat" not in caller.operations:
+        raise ApiError(403, "scope_missing", "This client token's scopes do not cover chat.")
+    target = worker.router.resolve(request.model, "chat")[0]
+    if not worker.finalizer.allows_model(caller, request.model):
+        raise _not_allowed(403, "model_not_allowed")
+    return await exchange.json(InputTokens(await count_input(request, target)))
+
+
 @blueprint.get("/v1/models")
 async def list_models() -> Response:
     exchange = current.get()
+    as_anthropic = _detect_anthropic(exchange)
     worker, caller = exchange.worker, await exchange.authenticate()
-    models = [
-        Model(
-            id=name,
-            object="model",
-            provider=target.provider,
-            capabilities=sorted(worker.router.providers[target.provider].operations),
-            owned_by=target.provider,
-            created=0,
-        )
-        for name, target in worker.models().items()
-        if worker.finalizer.allows_model(caller, name)
-    ]
-    return await exchange.json(ModelList("list", models))
+    known = await model_list.known_models(worker)
+    models = [_model(exchange, name, known[name]) for name in known if worker.finalizer.allows_model(caller, name)]
+    return await exchange.json(model_list.list_for_anthropic(models) if as_anthropic else ModelList("list", models))
+
+
+@blueprint.get("/v1/models/<path:model>")
+async def get_model(model: str) -> Response:
+    exchange = current.get()
+    as_anthropic = _detect_anthropic(exchange)
+    worker, caller = exchange.worker, await exchange.authenticate()
+    if not worker.finalizer.allows_model(caller, model):
+        raise _not_allowed(404, "model_not_found")
+    found = _model(exchange, model, worker.router.resolve(model, "chat")[0])
+    return await exchange.json(model_list.for_anthropic(found) if as_anthropic else found)
+
+
+def _model(exchange: Exchange, name: str, target: Target) -> Model:
+    provider = exchange.worker.router.providers.get(target.provider)  # a reload may just have removed it
+    return model_list.model_of(name, target, provider.operations if provider else frozenset())
+
+
+def _not_allowed(status: int, code: str) -> ApiError:
+    return ApiError(status, code, "This key or plan may not use that model.", param="model")
+
+
+def _answer_as_anthropic(exchange: Exchange) -> Exchange:
+    exchange.response_headers.append((b"request-id", exchange.id.encode()))
+    exchange.error_body = anthropic.error_body
+    return exchange
+
+
+def _detect_anthropic(exchange: Exchange) -> bool:
+    """Both vendors list models at the same path. Only Anthropic's clients send this header."""
+    if found := b"anthropic-version" in exchange.headers:
+        _answer_as_anthropic(exchange)
+    return found

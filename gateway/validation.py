@@ -40,6 +40,8 @@ def _check_tools(request: ChatRequest) -> None:
     tools, choice = request.tools or [], request.tool_choice
     for index, tool in enumerate(tools):
         _check_schema(tool.function.parameters, f"tools[{index}].function.parameters")
+    if choice and any("server_tools" in options for options in (request.provider_options or {}).values()):
+        return  # the choice may be of a tool that the provider defines
     if choice == "required" and not tools:
         raise invalid("tool_choice is `required`, but there are no tools.", "tool_choice")
     if isinstance(choice, NamedToolChoice) and all(tool.function.name != choice.function.name for tool in tools):

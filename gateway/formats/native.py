@@ -6,19 +6,35 @@ from typing import Any, Literal
 import msgspec
 
 from adapters.events import Answer, ContentDelta, Delta, Embedding, FinishReason, Image, ReasoningDelta
-from adapters.request import ChatRequest, EmbeddingsRequest, FunctionCall, ImageRequest, TextPart, ToolCall
+from adapters.request import ChatRequest, EmbeddingsRequest, FunctionCall, ImageRequest, Name, TextPart, ToolCall
 from finalizer.errors import ApiError
 from finalizer.meter import Meter
 from finalizer.receipt import BilledUsage, Charge, Cost, Record
 from gateway.formats.base import Format, StreamFormat
 from gateway.formats.decoding import decode_json
+from gateway.formats.drop_in import with_options
 from gateway.formats.errors import ErrorDetail, error_detail
 
 _NDJSON = b"application/x-ndjson"
 _encoder = msgspec.json.Encoder()
 _chat = msgspec.json.Decoder(ChatRequest)
 _embeddings = msgspec.json.Decoder(EmbeddingsRequest)
-_images = msgspec.json.Decoder(ImageRequest)
+
+
+class ImagesCall(ImageRequest, kw_only=True):
+    """With the further fields of OpenAI's SDK, which are options for the provider that answers."""
+
+    stream: bool | None = None  # type: ignore[assignment]
+    partial_images: Literal[0] | None = None
+    background: Name | None = None
+    moderation: Name | None = None
+    output_compression: int | None = None
+    output_format: Name | None = None
+    safety_identifier: Name | None = None
+    style: Name | None = None
+
+
+_images = msgspec.json.Decoder(ImagesCall)
 
 
 class MessageStart(Record, tag="message_start"):
@@ -84,8 +100,19 @@ class EmbeddingsReply(Reply, kw_only=True):
     data: list[EmbeddingItem]
 
 
+class InputDetails(Record):
+    text_tokens: int
+    image_tokens: int
+
+
+class ImagesUsage(BilledUsage, kw_only=True):
+    input_tokens_details: InputDetails
+    """OpenAI's SDK expects it."""
+
+
 class ImagesReply(Reply, kw_only=True):
     created: int
+    usage: ImagesUsage
     data: list[Image]
 
 
@@ -187,8 +214,18 @@ class NativeImages(Format):
     operation = "images"
 
     def decode(self, body: bytes) -> ImageRequest:
-        return decode_json(_images, body)
+        fields = msgspec.structs.asdict(decode_json(_images, body))
+        unified = {name: fields.pop(name) for name in ImageRequest.__struct_fields__}
+        del fields["partial_images"]
+        options = {name: value for name, value in fields.items() if value not in (None, "auto")}
+        unified |= {
+            "stream": bool(unified["stream"]),
+            "provider_options": with_options(unified["provider_options"], options),
+        }
+        return ImageRequest(**unified)
 
     def whole(self, meter: Meter, charge: Charge) -> list[bytes]:
         reply = ImagesReply(**_reply_fields(meter, charge), created=int(meter.started_at), data=[])
+        details = InputDetails(text_tokens=charge.usage.input_tokens, image_tokens=0)  # a prompt is only text
+        reply.usage = ImagesUsage(**msgspec.structs.asdict(charge.usage), input_tokens_details=details)
         return _with_data(reply, meter.attempts[-1].answer.items)
