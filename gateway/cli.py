@@ -19,12 +19,24 @@ def roadie() -> None:
 @roadie.command()
 @config_option
 @click.option("--bind", default="127.0.0.1:8080", show_default=True, help="HOST:PORT or unix:PATH.")
-@click.option("--workers", type=click.IntRange(1, 256), default=1, show_default=True, help="Processes that serve.")
+@click.option(
+    "--workers", type=click.IntRange(1, 256), default=1, envvar="ROADIE_WORKERS", show_default=True, help="Processes."
+)
 def serve(config_path: Path | None, bind: str, workers: int) -> None:
     """Serve the HTTP API."""
     from gateway.serve import run
 
     run(config_path, bind, workers)
+
+
+@roadie.command()
+@config_option
+@click.option("--offline", is_flag=True, help="Do not call the providers.")
+def check(config_path: Path | None, offline: bool) -> None:
+    """Check the configuration, the database, each provider's credentials and the routes' prices."""
+    from gateway.check import run
+
+    sys.exit(0 if run(config_path, offline=offline) else 1)
 
 
 for _command in (ledger_commands.keys, ledger_commands.usage, ledger_commands.requests):

@@ -50,10 +50,12 @@ class Exchange:
         value = self.headers.get(name)
         return None if value is None else value.decode("latin-1")
 
-    async def authenticate(self) -> Caller:
+    def secret(self) -> str:
         scheme, _, secret = (self.header(b"authorization") or "").partition(" ")
-        secret = (secret if scheme.lower() == "bearer" else self.header(b"x-api-key") or "").strip()
-        if not secret:
+        return (secret if scheme.lower() == "bearer" else self.header(b"x-api-key") or "").strip()
+
+    async def authenticate(self) -> Caller:
+        if not (secret := self.secret()):
             raise ApiError(401, "missing_api_key", "Send an API key as `Authorization: Bearer KEY` or `x-api-key`.")
         return await self.worker.finalizer.authenticate(secret)
 

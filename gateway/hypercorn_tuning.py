@@ -264,4 +264,4 @@ class Server(WorkerContext):
 def install() -> None:
     """Call before Hypercorn starts to serve. Its own command imports the app first, which is early enough."""
     hypercorn.trio.run.TCPServer = _serve_connection  # type: ignore[attr-defined, assignment]
-    hypercorn.trio.run.WorkerContext = Server  # type: ignore[attr-defined, misc]
+    hypercorn.trio.run.WorkerContext = Server  # type: ignore[attr-defined]

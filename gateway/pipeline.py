@@ -44,6 +44,7 @@ async def answer(exchange: Exchange, format: Format) -> Response:
         if earlier_reply is None:
             await relay.run()
         else:
+            worker.telemetry.replayed(exchange.id)
             exchange.add_headers({"idempotent-replayed": "true"})
             await exchange.respond(200, [earlier_reply])
     finally:

@@ -33,6 +33,7 @@ class Relay:
         self._reading = True
 
     async def run(self) -> None:
+        self._worker.telemetry.opened(self._meter)
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._read_provider)

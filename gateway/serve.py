@@ -1,6 +1,7 @@
 """`roadie serve`: the listening sockets, and one worker under Hypercorn or a supervisor of several."""
 
 import logging
+import os
 import signal
 import socket
 import sys
@@ -16,6 +17,7 @@ import trio
 from finalizer.errors import SetupError
 from gateway import systemd
 from gateway.app import create_app
+from gateway.board import shared_folder
 from gateway.lifecycle import SIGNALS, Lifecycle, receive_signals
 from gateway.logs import LogWriter, open_log
 from gateway.setup import Setup
@@ -36,7 +38,8 @@ def run(config_path: Path | None, bind: str, workers: int) -> None:
         if workers == 1:
             trio.run(service.serve, setup, log_writer, announce, None)
         else:
-            Supervisor(setup, service.listeners, service.serve_supervised, announce).run(workers)
+            with shared_folder():
+                Supervisor(setup, service.listeners, service.serve_supervised, announce).run(workers)
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # Python restores their fatal defaults as it exits
 
 
@@ -60,8 +63,8 @@ def _url(listener: socket.socket) -> str:
 
 
 def _announce(url: str, setup: Setup, first_key: str | None) -> None:
-    with suppress(OSError):  # nobody is reading
-        print(welcome(url, setup.router, first_key), flush=True)
+    with suppress(OSError):  # if nobody is reading, `print` would keep the text and fail again at exit
+        os.write(1, os.fsencode(welcome(url, setup.router, first_key) + "\n"))
     systemd.notify("READY=1")
 
 
@@ -75,11 +78,11 @@ class _Service:
         with open_log() as log_writer:
             try:
                 trio.run(self.serve, setup, log_writer, supervision.ready, supervision.will_be_replaced)
-            except SetupError as error:
-                supervision.failed(error)
-                sys.exit(1)
-            except Exception:
-                logging.getLogger("roadie").exception("the worker failed")
+            except Exception as error:
+                if isinstance(error, SetupError):
+                    supervision.failed(error)
+                else:
+                    logging.getLogger("roadie").exception("the worker failed")
                 sys.exit(1)
 
     async def serve(

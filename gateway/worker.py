@@ -38,6 +38,7 @@ class Worker:
     def _configure(self, setup: Setup) -> None:
         self.setup, self.config, self.router = setup, setup.config, setup.router
         Connection.settings = self.config.server
+        self.telemetry.configure(self.config.telemetry, self.models().keys())
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._capacity = min(self.config.server.max_streams, max(1, (files - _SPARE_FILES) // 2))
 
@@ -99,5 +100,7 @@ async def open_worker(setup: Setup, log_writer: LogWriter) -> AsyncIterator[Work
     with suppress(ValueError):  # macOS refuses its own hard limit, which is infinite
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     async with open_finalizer(setup.config) as finalizer, open_upstream() as upstream:
-        gc.freeze()
-        yield Worker(setup, finalizer, upstream, Telemetry())
+        telemetry = Telemetry(log_writer, lambda: finalizer.backlog)
+        async with telemetry.shared():
+            gc.freeze()
+            yield Worker(setup, finalizer, upstream, telemetry)
