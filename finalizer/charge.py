@@ -50,7 +50,10 @@ class Pricer:
 
     async def warm_up(self) -> None:
         """Load the list prices on a thread, so that the first request to need them does not stall the worker."""
-        await trio.to_thread.run_sync(load_price_table, limiter=self._threads)
+        try:
+            await trio.to_thread.run_sync(load_price_table, limiter=self._threads)
+        except (OSError, ImportError) as error:  # out of file descriptors
+            logger.warning("The list prices will be loaded when a request needs them: %s", error)
 
     def hold(self, meter: Meter) -> Hold:
         return hold_for(meter, self._prices, self._settings)
