@@ -4,8 +4,8 @@ import type { Frame } from './run.js';
 import { Scroller } from './scroller.js';
 
 const ROW_PX = 24;
-const ROWS_DRAWN = 80;
-const ROWS_ABOVE = 20;
+const ROWS_DRAWN = 60;
+const ROWS_ABOVE = 10;
 const SHOWN_CHARS = 2000;
 const SLOTS = 120;
 const FRAME_PARTS = /^((?:data: )?\{"type":")(\w+)(",?)(.*)(\})$/s;
@@ -13,10 +13,11 @@ const FRAME_PARTS = /^((?:data: )?\{"type":")(\w+)(",?)(.*)(\})$/s;
 /** Only the rows in and near the view are in the document. */
 export function FrameList({ frames }: { frames: Frame[] }) {
   const [topRow, setTopRow] = useState(0);
-  const first = Math.max(0, topRow - ROWS_ABOVE);
+  // Also at the end the window stays full, so that rows are reused and not made anew.
+  const first = Math.max(0, Math.min(topRow - ROWS_ABOVE, frames.length - ROWS_DRAWN));
   return (
     <Scroller label="Frame list" onScroll={(topPx) => setTopRow(Math.floor(topPx / ROW_PX))}>
-      <ol class="frames" style={{ height: `${frames.length * ROW_PX}px`, paddingTop: `${first * ROW_PX}px` }}>
+      <ol class="frames" style={{ height: `${(frames.length - first) * ROW_PX}px`, paddingTop: `${first * ROW_PX}px` }}>
         {frames.slice(first, first + ROWS_DRAWN).map((frame, offset) => (
           <li key={offset} style={{ height: `${ROW_PX}px` }}>
             <span class="at">{count(frame.atMs)} ms</span>
@@ -36,11 +37,11 @@ function Wire({ raw }: { raw: string }) {
   if (!type) return <code>{shown || '(heartbeat: an empty line)'}</code>;
   return (
     <code>
-      {opening}
+      <span class="syntax">{opening}</span>
       <b data-type={type}>{type}</b>
-      {comma}
-      <span>{fields}</span>
-      {closing}
+      <span class="syntax">{comma}</span>
+      <span class="fields">{fields}</span>
+      <span class="syntax">{closing}</span>
     </code>
   );
 }

@@ -26,12 +26,12 @@ interface Props {
   measure: Measure;
 }
 
-const STEPS = 4;
+const MOST_STEPS = 5;
 
 /** The first round number that reaches `least`. */
 function roundStep(least: number): number {
   const power = 10 ** Math.floor(Math.log10(least));
-  return power * ([1, 2, 3, 5].find((factor) => factor * power >= least) ?? 10);
+  return power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
 }
 
 /** Stacked columns. The legend reads out the whole range, or the day under the pointer or the arrow keys. */
@@ -43,8 +43,9 @@ export function DayChart({ title, days, series, measure }: Props) {
   const text = (rows: UsageRow[]) => (rows.length > 0 ? measure.text(rows) : NOTHING);
   const readout = (index: number) => `${dayLabel(days[index] ?? '')}: ${text(on(index, all))}`;
   const peak = Math.max(...days.map((_, index) => sum(on(index, all), measure.of)));
-  const step = roundStep(Math.max(peak / STEPS, measure.unit));
-  const ticks = Array.from({ length: STEPS + 1 }, (_, index) => (STEPS - index) * step);
+  const step = roundStep(Math.max(peak / MOST_STEPS, measure.unit));
+  const steps = Math.ceil(peak / step) || 1;
+  const ticks = Array.from({ length: steps + 1 }, (_, index) => (steps - index) * step);
   const partial = (rows: UsageRow[]) => rows.some((row) => measure.partial?.(row));
   const focused = picked ?? days.length - 1;
 
@@ -56,7 +57,11 @@ export function DayChart({ title, days, series, measure }: Props) {
             <span key={tick}>{peak > 0 && measure.tick(tick)}</span>
           ))}
         </div>
-        <div class="plot" onPointerLeave={() => setPicked(undefined)}>
+        <div
+          class="plot"
+          style={{ backgroundSize: `100% ${100 / steps}%` }}
+          onPointerLeave={() => setPicked(undefined)}
+        >
           <input
             type="range"
             class="unseen"
@@ -80,7 +85,7 @@ export function DayChart({ title, days, series, measure }: Props) {
                 <i
                   key={label}
                   data-tone={tone}
-                  style={{ height: `${(100 * sum(on(index, rows), measure.of)) / (step * STEPS)}%` }}
+                  style={{ height: `${(100 * sum(on(index, rows), measure.of)) / (step * steps)}%` }}
                 />
               ))}
             </div>

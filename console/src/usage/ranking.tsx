@@ -30,7 +30,7 @@ export function RankingChart({ party, ranking: { entries, hasMore }, query, tone
   }
 
   const spending = ({ row }: Entry) => (
-    <div class="meter">
+    <div class="meter money">
       <div>
         <i data-tone={toneOf?.(row) ?? 'series-0'} style={{ width: percent(knownUsd(row), dearest || 1) }} />
       </div>

@@ -6,6 +6,7 @@ import { knownUsd } from '../format.js';
 const DAY_MS = 86_400_000;
 const MOST_ROWS = 100_000;
 const RANKED = 10;
+const SPLIT_ROWS = 60;
 
 export type Party = 'model' | 'user';
 
@@ -48,7 +49,10 @@ export async function loadReport(
 }
 
 async function rank(ask: Ask, party: Party): Promise<Ranking> {
-  const [top, split] = await Promise.all([ask([party], { limit: RANKED }), ask([party, 'outcome'])]);
+  const [top, split] = await Promise.all([
+    ask([party], { limit: RANKED }),
+    ask([party, 'outcome'], { limit: SPLIT_ROWS }),
+  ]);
   top.data.sort((a, b) => knownUsd(b) - knownUsd(a) || b.requests - a.requests);
 
   async function entry(row: UsageRow) {
