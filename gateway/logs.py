@@ -17,7 +17,7 @@ import msgspec
 
 _STDERR = 2
 _MAX_WAITING_LINES = 20_000
-_BATCH_S = 0.05
+_BATCH_S = 0.1
 _LAST_LINES_S = 2.0
 _ACCEPT_WARNING_S = 10.0
 

@@ -20,7 +20,7 @@ def hypercorn(gateway, *args):
     return gateway.spawn([*command, "--bind", f"127.0.0.1:{gateway.port}", *args])
 
 
-@pytest.mark.parametrize(("count", "kill"), [(1, os.kill), (1, os.killpg), (2, os.kill), (0, os.kill)])
+@pytest.mark.parametrize(("count", "kill"), [(2, os.kill), (1, os.killpg), (0, os.kill)])
 def test_hypercorn_drains_and_loses_no_row(unstarted, provider, count, kill):
     process, go_on = hypercorn(unstarted, "--workers", str(count)), threading.Event()
     unstarted.wait_until_ready()

@@ -92,7 +92,6 @@ def test_ten_thousand_mixed_streams_leave_nothing_behind(counted, own_provider):
     with ExitStack() as stalled:
         before = level_after(counted, own_provider, 1_000, stalled)
         after = level_after(counted, own_provider, 9_000, stalled)
-    print(before, after)
     assert max(after["Meter"], after["Exchange"], after["Connection"]) < 20  # a task may remember its last one
     assert after["Task"] <= before["Task"] + 2
     assert after["files"] <= before["files"] + 6  # a database connection is opened when it is first needed
