@@ -2,7 +2,10 @@
 
 from gateway.exchange import Exchange
 
-_EXPOSED = b"x-request-id, retry-after, x-should-retry, x-ratelimit-limit, x-ratelimit-remaining, x-ratelimit-reset"
+_EXPOSED = (
+    b"x-request-id, request-id, retry-after, x-should-retry, "
+    b"x-ratelimit-limit, x-ratelimit-remaining, x-ratelimit-reset"
+)
 
 
 def allow_origin(exchange: Exchange) -> None:

@@ -1,15 +1,12 @@
 """The models that a caller can name, in OpenAI's shape and in Anthropic's."""
 
-from contextlib import suppress
 from typing import Literal
 
 import trio
 from msgspec import Struct
 
-from adapters.demo import DEMO_MODEL, DEMO_PROVIDER
 from adapters.request import Operation
 from adapters.target import Target
-from finalizer.errors import ApiError
 from finalizer.prices import listed_chat_models
 from gateway.worker import Worker
 
@@ -46,17 +43,12 @@ class AnthropicModelList(Struct):
 
 async def known_models(worker: Worker) -> dict[str, Target]:
     """The names in the configuration, and the price table's for providers that no route uses. There may be more."""
-    router = worker.router
-    routed = {target.name: target for targets in router.routes.values() for target in targets}
-    in_routes = {target.provider for target in routed.values()}
-    names = [*worker.config.prices]
+    router, models = worker.router, worker.models()
+    routed = {target.provider for targets in router.routes.values() for target in targets}
     for name, provider in router.providers.items():
-        if name not in in_routes and (vendor := provider.endpoint.vendor_name):
-            names += [f"{name}/{model}" for model in await trio.to_thread.run_sync(listed_chat_models, vendor)]
-    models = {name: targets[0] for name, targets in router.routes.items()} | routed
-    for name in (*names, f"{DEMO_PROVIDER}/{DEMO_MODEL}"):
-        with suppress(ApiError):  # a price may be for a provider that is not configured
-            models[name] = router.target(name)
+        if name not in routed and (vendor := provider.endpoint.vendor_name):
+            for target in map(provider.target, await trio.to_thread.run_sync(listed_chat_models, vendor)):
+                models.setdefault(target.name, target)
     return models
 
 

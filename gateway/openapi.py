@@ -169,8 +169,7 @@ def _operation(call: Call, refs: dict[type, Schema], schemas: dict[str, Schema])
         request_id = {"required": True, "schema": {"type": "string"}}
         return {"description": description, "headers": {"X-Request-Id": request_id}, "content": content}
 
-    event = {"x-event-schema": {"$ref": _REF.format(name="StreamEvent")}} if call.body is ChatRequest else {}
-    streams = {kind: {"schema": {"type": "string"}, **event} for kind in call.streams}
+    streams = {kind: {"schema": _frame(call, kind)} for kind in call.streams}
     error = response("An error.", json_of(*call.errors))
     operation = {
         "operationId": call.name,
@@ -180,6 +179,15 @@ def _operation(call: Call, refs: dict[type, Schema], schemas: dict[str, Schema])
         "responses": {"200": response("Success.", json_of(*call.replies) | streams), "4XX": error, "5XX": error},
     }
     return operation | {"requestBody": {"required": True, "content": json_of(call.body)}} if call.body else operation
+
+
+def _frame(call: Call, content_type: str) -> Schema:
+    """Tools read a stream's schema as that of each frame. The vendors describe their own events."""
+    event = {"$ref": _REF.format(name="StreamEvent")} if call.body is ChatRequest else {"type": "object"}
+    if content_type == _NDJSON:
+        return event
+    as_json = {"type": "string", "contentMediaType": "application/json", "contentSchema": event}
+    return {"type": "object", "required": ["data"], "properties": {"data": {"anyOf": [{"const": "[DONE]"}, as_json]}}}
 
 
 def _parameters(call: Call, schemas: dict[str, Schema]) -> list[Schema]:

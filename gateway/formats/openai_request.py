@@ -53,6 +53,14 @@ class CompletionToolChoice(Shape):
     allowed_tools: AllowedTools | None = None
 
 
+class CompletionReasoning(Reasoning):
+    """With OpenRouter's names for the same settings."""
+
+    enabled: bool | None = None
+    max_tokens: TokenCount | None = None
+    exclude: bool | None = None
+
+
 class StreamOptions(Struct):
     include_usage: bool | None = None
 
@@ -84,7 +92,7 @@ class CompletionRequest(_UsualOptions, kw_only=True):
     tool_choice: Literal["none", "auto", "required"] | CompletionToolChoice | None = None
     response_format: ResponseFormat | None = None
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
-    reasoning: Reasoning | None = None
+    reasoning: CompletionReasoning | None = None
     user: EndUser | Annotated[str, Meta(max_length=256)] | None = None
     metadata: dict[str, Any] | None = None
     provider_options: dict[str, dict[str, Any]] | None = None
@@ -99,10 +107,6 @@ def decode_completion(body: bytes) -> tuple[ChatRequest, bool]:
     for message in asked.messages:
         if message.refusal is not None:
             message.content, message.refusal = message.content or message.refusal, None
-    reasoning = asked.reasoning
-    if asked.reasoning_effort:
-        reasoning = reasoning or Reasoning()
-        reasoning.effort = asked.reasoning_effort
     tools, tool_choice = _tools(asked)
     request = ChatRequest(
         model=asked.model,
@@ -115,12 +119,24 @@ def decode_completion(body: bytes) -> tuple[ChatRequest, bool]:
         tools=tools,
         tool_choice=tool_choice,
         response_format=asked.response_format,
-        reasoning=reasoning,
+        reasoning=_reasoning(asked),
         user=asked.user or None,
         metadata=asked.metadata,
         provider_options=with_options(asked.provider_options, options),
     )
     return request, bool(asked.stream_options and asked.stream_options.include_usage)
+
+
+def _reasoning(asked: CompletionRequest) -> Reasoning | None:
+    given = asked.reasoning
+    if given is None:
+        return Reasoning(asked.reasoning_effort) if asked.reasoning_effort else None
+    if given.enabled is False:
+        return Reasoning("none")
+    effort, budget = asked.reasoning_effort or given.effort, given.budget_tokens or given.max_tokens
+    if given.enabled and not (effort or budget):
+        effort = "medium"
+    return Reasoning(effort, budget, given.include or given.exclude is False)
 
 
 def _tools(

@@ -3,7 +3,7 @@
 import sys
 
 from tests.adapters.replies import text_reply, tool_reply
-from tests.support.gateway import clean_env
+from tests.clients.vendors import environment
 from tests.support.node import run
 
 AGENT = """
@@ -37,8 +37,7 @@ def test_an_agent_finishes_a_tool_loop_in_both_formats_streamed_and_not(gateway,
         provider.script(text_reply("anthropic-messages", "Rain", "."), model=model)
     formats = ["openai-chat", "openai-chat", "anthropic", "anthropic"]
     names = [f"{format}:claude/{model}" for format, model in zip(formats, models, strict=True)]
-    env = clean_env(OPENAI_BASE_URL=f"{gateway.url}/v1", OPENAI_API_KEY=gateway.key)
-    env |= {"ANTHROPIC_BASE_URL": gateway.url, "ANTHROPIC_API_KEY": gateway.key}
+    env = environment(gateway)
     assert run(sys.executable, "-c", AGENT, *names, cwd=tmp_path, env=env).splitlines() == ["Rain. 18 8"] * 4
     for model in models:
         _, assistant, results = provider.calls(model)[1].body["messages"]

@@ -10,9 +10,9 @@ import openai
 import pytest
 
 from tests.adapters.replies import text_reply, tool_reply
-from tests.clients.vendors import HERE, anthropic_client, converse, node, openai_client
+from tests.clients.vendors import HERE, anthropic_client, converse, environment, node, openai_client
 from tests.gateway.client_formats import claude_name
-from tests.support.gateway import PROTOCOLS, clean_env, eventually
+from tests.support.gateway import PROTOCOLS, eventually
 from tests.support.node import run
 from tests.support.provider import DROP, HANG, Head, chunk, done, refusal, reply, text, tool_call
 
@@ -125,10 +125,10 @@ def test_openai_js_embeds_and_lists_models(gateway, embedder):
         const client = new OpenAI();
         const {{ data }} = await client.embeddings.create({{ model: "{embedder}", input: "a" }});
         const listed = await client.models.list();
-        const one = await client.models.retrieve(listed.data.at(-1).id);
+        const one = await client.models.retrieve(listed.data.find((model) => model.provider === "demo").id);
         console.log(JSON.stringify([data[0].embedding, one.id]));
     """
-    env = clean_env(OPENAI_BASE_URL=f"{gateway.url}/v1", OPENAI_API_KEY=gateway.key)
+    env = environment(gateway)
     assert json.loads(run(node(), "--input-type=module", "-e", script, cwd=HERE, env=env)) == [[0.5, -1], "demo/echo"]
 
 

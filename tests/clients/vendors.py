@@ -30,6 +30,12 @@ def anthropic_client(gateway, key=None):
     return anthropic.Anthropic(base_url=gateway.url, api_key=key or gateway.key, **options)
 
 
+def environment(gateway):
+    """The variables that point both vendors' SDKs at the gateway."""
+    urls = {"OPENAI_BASE_URL": f"{gateway.url}/v1", "ANTHROPIC_BASE_URL": gateway.url}
+    return clean_env(**urls, OPENAI_API_KEY=gateway.key, ANTHROPIC_API_KEY=gateway.key)
+
+
 def node():
     return program("node") if (HERE / "node_modules").exists() else pytest.skip("run `npm ci` in tests/clients")
 

@@ -157,6 +157,14 @@ def test_openai_fields_reach_the_provider_and_the_receipt(send):
     assert (receipt["user"], receipt["metadata"]) == ({"id": "ann"}, {"job": "7"})
 
 
+@pytest.mark.parametrize(
+    ("reasoning", "effort"),
+    [({"enabled": True}, "medium"), ({"enabled": False}, "none"), ({"max_tokens": 2000}, "low")],
+)
+def test_openrouters_reasoning_settings_are_understood(send, reasoning, effort):
+    assert send("openai", "chat", reasoning=reasoning)[0].body["reasoning_effort"] == effort
+
+
 def blocks(*content, role="user"):
     return {"messages": [{"role": role, "content": list(content)}]}
 
