@@ -123,7 +123,9 @@ class Upkeep:
                 if count % _PROGRESS_SLICE == 0:
                     await trio.lowlevel.checkpoint()
             if rows:
-                await self._writes.write(partial(leases.save_progress, moved=rows))
+                # On PostgreSQL this one statement runs without the write lock, which a slow worker may hold for long.
+                save = self._writes.write if self._writes.database.file else self._polls.read
+                await save(partial(leases.save_progress, moved=rows))
             for request, progress in moved:
                 request.saved = progress
 
