@@ -23,7 +23,9 @@ def find_binaries():
 class Postgres:
     """A server on a free loopback port, with its files in a temporary folder that `close` removes."""
 
-    def __init__(self):
+    def __init__(self, *, fsync=True):
+        """Without `fsync` it is much quicker, and still survives its own crash, though not the machine's."""
+        self._fsync = fsync
         self._binaries = find_binaries()
         self._folder = Path(tempfile.mkdtemp(prefix="roadie-postgres-"))
         self._user = "postgres" if os.geteuid() == 0 else None  # the server refuses to run as root
@@ -37,7 +39,7 @@ class Postgres:
         self.start()
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k '' -c max_connections=200"
+        options = f"-p {self.port} -h 127.0.0.1 -k '' -c max_connections=200 -c fsync={self._fsync}"
         self._run("pg_ctl", "start", "--wait", "--log", "server.log", "--options", options)
         self.running = True
 
@@ -78,7 +80,7 @@ def postgres():
     """A test that stops it must start it again."""
     if find_binaries() is None:
         pytest.skip("needs PostgreSQL's server (initdb and pg_ctl) and psycopg")
-    server = Postgres()
+    server = Postgres(fsync=False)
     yield server
     server.close()
 
