@@ -3,9 +3,12 @@
 import logging
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from adapters import refusals
 from adapters.content import content_permissions
 from adapters.credentials import signer_for
+from adapters.effort import goes_without_saying
 from adapters.endpoint import Endpoint
 from adapters.errors import ProviderError, UnsupportedError
 from adapters.events import Answer
@@ -66,6 +69,8 @@ class Provider:
         options = chosen_options(given, self.name, wire.options[operation], self.endpoint.vendor.lacks) if given else {}
         try:
             if isinstance(request, ChatRequest):
+                if request.reasoning and goes_without_saying(request.reasoning, model):
+                    request = replace(request, reasoning=None)
                 return wire.chat(self.endpoint, request, model, max_output_tokens, options)
             if isinstance(request, EmbeddingsRequest):
                 assert wire.embeddings

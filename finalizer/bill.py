@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from adapters.events import Usage
 from finalizer import estimate
-from finalizer.estimate import Output
+from finalizer.estimate import Family, Output
 from finalizer.figures import MAX_TOKENS, MAX_USD, consistent
 from finalizer.hold import MeteringSettings
 from finalizer.meter import Attempt, Meter
@@ -69,15 +69,20 @@ class Biller:
             spent = self._cost(meter, attempt, usage, counts.shape)
         return Item(attempt, billed, cost, spent or 0)
 
+    def input_tokens(self, family: Family, shape: PromptShape, counted: int, *, chat: bool) -> int:
+        """A prompt's estimate, given the count of its words in o200k."""
+        tokens = estimate.text_tokens(family, shape, counted)
+        if chat:
+            tokens += estimate.framing_tokens(family, shape)
+            tokens += shape.images * min(family.image, self._settings.max_image_tokens)
+            tokens += min(estimate.document_tokens(family, shape), shape.documents * self._settings.max_pdf_tokens)
+        return tokens
+
     def _fill(self, meter: Meter, attempt: Attempt, usage: Usage, counts: Counts) -> None:
         shape = counts.shape
-        family = estimate.family_of((attempt.answer.model or attempt.target.model)[:256])
+        family = estimate.family_of(attempt.answer.model or attempt.target.model)
         if usage.input_tokens is None or not (usage.input_tokens or usage.final):  # some servers open with zeros
-            tokens = estimate.text_tokens(family, shape, counts.prompt_tokens)
-            if meter.operation == "chat":
-                tokens += estimate.framing_tokens(family, shape)
-                tokens += shape.images * min(family.image, self._settings.max_image_tokens)
-                tokens += min(estimate.document_tokens(family, shape), shape.documents * self._settings.max_pdf_tokens)
+            tokens = self.input_tokens(family, shape, counts.prompt_tokens, chat=meter.operation == "chat")
             cached = usage.cached_input_tokens + usage.cache_write_tokens
             shares = cached + usage.input_audio_tokens + usage.input_image_tokens
             usage.input_tokens = min(max(tokens, shares), MAX_TOKENS)

@@ -8,6 +8,8 @@ import logging
 import trio
 from msgspec import Struct
 
+from adapters.request import ChatRequest
+from adapters.target import Target
 from finalizer import bill, estimate
 from finalizer.bill import Biller, Counts, Item
 from finalizer.estimate import Output
@@ -45,6 +47,7 @@ class Pricer:
         self._settings = metering_settings
         self._biller = Biller(self._prices, metering_settings)
         self._threads = trio.CapacityLimiter(_THREADS)
+        self._asking_thread = trio.CapacityLimiter(1)
         self._turns = trio.CapacityLimiter(_SMALL_AT_ONCE)
         self._tokenizer_loaded: trio.Event | None = None
 
@@ -92,6 +95,17 @@ class Pricer:
                 logger.exception("Could not count the tokens of request %s, so it is charged by size", meter.id)
                 items = self._measure(meter, exact)
         return bill.total(items, reason)
+
+    async def count_input(self, request: ChatRequest, target: Target) -> int:
+        """What a request's input would be estimated at. That is free to ask, so it uses no thread that settles."""
+
+        def count() -> int:
+            parts, family = PromptParts(request), estimate.family_of(target.model)
+            return self._biller.input_tokens(family, parts.shape, estimate.count_prompt(parts), chat=True)
+
+        with trio.CancelScope(shield=True):
+            await self._load_tokenizer()
+        return await trio.to_thread.run_sync(count, limiter=self._asking_thread)
 
     async def _count(self, meter: Meter, exact: list[Item | None]) -> list[Item]:
         if meter.operation == "images" and _all_final(meter):

@@ -47,8 +47,12 @@ FAMILIES = (
 )
 
 
-@lru_cache(maxsize=1024)
 def family_of(model: str) -> Family:
+    return _family_of(model[:256])
+
+
+@lru_cache(maxsize=1024)
+def _family_of(model: str) -> Family:
     return next(family for family in FAMILIES if re.search(family.pattern, model, re.IGNORECASE))
 
 

@@ -10,6 +10,8 @@ from functools import partial
 import trio
 from sqlalchemy import select
 
+from adapters.request import ChatRequest
+from adapters.target import Target
 from finalizer import admission, keys
 from finalizer.caller import Caller
 from finalizer.charge import Pricer
@@ -143,6 +145,9 @@ class Finalizer:
                 logger.exception("The reply of %s could not be kept for its Idempotency-Key", meter.id)
         await self._writer.settle(settlement)
         return charge
+
+    async def count_input(self, request: ChatRequest, target: Target) -> int:
+        return await self._pricer.count_input(request, target)
 
     async def receipt(self, caller: Caller, request_id: str) -> Receipt:
         return await self._lookups.read(partial(history.find, scope=_scope(caller), request_id=request_id))

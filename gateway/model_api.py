@@ -14,7 +14,6 @@ from gateway.formats.native import NativeChat, NativeEmbeddings, NativeImages
 from gateway.formats.openai import OpenAIChat
 from gateway.model_list import Model, ModelList
 from gateway.pipeline import answer
-from gateway.token_count import count_input
 from gateway.validation import validate
 
 blueprint = Blueprint("models", __name__)
@@ -58,7 +57,7 @@ async def count_tokens() -> Response:
     target = worker.router.resolve(request.model, "chat")[0]
     if not worker.finalizer.allows_model(caller, request.model):
         raise _not_allowed(403, "model_not_allowed")
-    return await exchange.json(InputTokens(await count_input(request, target)))
+    return await exchange.json(InputTokens(await exchange.worker.finalizer.count_input(request, target)))
 
 
 @blueprint.get("/v1/models")

@@ -24,6 +24,8 @@ def welcome(url: str, router: Router, first_key: str | None) -> str:
         else "Providers: none found. Set OPENAI_API_KEY, ANTHROPIC_API_KEY or another provider's key, and start again.",
         f"{DEMO_PROVIDER}/{DEMO_MODEL} repeats your message and needs no account.",
     ]
+    if url.startswith("http"):
+        lines.append(f"The console is at {url}/console")
     if first_key is None:
         lines.append("`roadie keys create NAME` makes an API key.")
     else:

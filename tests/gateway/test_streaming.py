@@ -156,3 +156,9 @@ def test_models_lists_routes_and_their_targets(launch):
     assert listed["object"] == "list"
     assert models.keys() >= {"smart", "chat/a", "claude/b", "demo/echo"}
     assert (models["claude/b"]["provider"], models["claude/b"]["capabilities"]) == ("claude", ["chat"])
+
+
+@pytest.mark.parametrize(("model", "sent"), [("gpt-4.1", None), ("gpt-5.1", "none")])
+def test_reasoning_is_turned_off_only_where_a_model_has_it(gateway, provider, model, sent):
+    assert gateway.chat(f"openai/{model}", reasoning={"effort": "none"}).status_code == 200
+    assert provider.calls(model)[-1].body.get("reasoning_effort") == sent

@@ -16,6 +16,7 @@ from finalizer.keys import create_key
 
 REPO = Path(__file__).parents[2]
 SHARED = REPO.parent / "shared"
+SERVER_PYTHON = os.environ.get("ROADIE_SERVER_PYTHON", sys.executable)
 PROVIDER_KEY = "sk-scripted-0123456789abcdefghij"
 ACCEPT = {"sse": "text/event-stream", "ndjson": "application/x-ndjson"}
 PROTOCOLS = {
@@ -94,7 +95,7 @@ class Gateway:
         self.database = database or f"sqlite:///{self.folder / 'roadie.db'}"
         self.config_path, self._log_path = self.folder / "roadie.toml", self.folder / "serve.log"
         self.write_config(config)
-        self.env = clean_env(PROVIDER_KEY=PROVIDER_KEY) | (env or {})
+        self.env = clean_env(PROVIDER_KEY=PROVIDER_KEY, TMPDIR=str(self.folder)) | (env or {})
         self.key = self.create_key("test")
         self._args = args
         self.start()
@@ -103,7 +104,7 @@ class Gateway:
         self.config_path.write_text(f"database = {json.dumps(self.database)}\n{config}")
 
     def start(self):
-        command = [sys.executable, "-m", "gateway", "serve", "--bind", "127.0.0.1:0", *self._args]
+        command = [SERVER_PYTHON, "-m", "gateway", "serve", "--bind", "127.0.0.1:0", *self._args]
         with self._log_path.open("w") as log:
             self.process = subprocess.Popen(
                 command, cwd=self.folder, env=self.env, stdout=log, stderr=log, start_new_session=True
