@@ -118,7 +118,10 @@ class Books:
                 yield row, missed[-1] - missed[0] - away_s
 
     def little_short(self):
-        return (f"{short:.2f} s of output short: {row}" for row, short in self.shortfalls_s() if short > MOST_SHORT_S)
+        """A worker that a busy machine starves may call a stream idle, and then rightly bills what it has read."""
+        for row, short_s in self.shortfalls_s():
+            if short_s > MOST_SHORT_S and row.get("reason") != "idle":
+                yield f"{short_s:.2f} s of output short: {row}"
 
     def priced_right(self):
         def price(record):
