@@ -25,11 +25,6 @@ __all__ = ["Hold", "MeteringSettings", "Pricer", "Progress"]
 logger = logging.getLogger(__name__)
 
 _THREADS = 2
-_SMALL_BYTES = 8192
-_SMALL_DELTAS = 1024
-"""Up to these sizes, counting takes the event loop less time than handing the work to a thread."""
-_SMALL_AT_ONCE = 64
-"""When many clients leave together, open streams get a turn after this many are counted."""
 
 
 class Progress(Struct, gc=False):
@@ -48,8 +43,6 @@ class Pricer:
         self._biller = Biller(self._prices, metering_settings)
         self._threads = trio.CapacityLimiter(_THREADS)
         self._asking_thread = trio.CapacityLimiter(1)
-        self._turns = trio.CapacityLimiter(_SMALL_AT_ONCE)
-        self._tokenizer_loaded: trio.Event | None = None
 
     async def warm_up(self) -> None:
         """Load the list prices on a thread, so that the first request to need them does not stall the worker."""
@@ -103,29 +96,12 @@ class Pricer:
             parts, family = PromptParts(request), estimate.family_of(target.model)
             return self._biller.input_tokens(family, parts.shape, estimate.count_prompt(parts), chat=True)
 
-        with trio.CancelScope(shield=True):
-            await self._load_tokenizer()
         return await trio.to_thread.run_sync(count, limiter=self._asking_thread)
 
     async def _count(self, meter: Meter, exact: list[Item | None]) -> list[Item]:
         if meter.operation == "images" and _all_final(meter):
             return self._items(meter, exact, tokenize=False)
-        await self._load_tokenizer()
-        if _small(meter):
-            async with self._turns:
-                return self._items(meter, exact)
         return await trio.to_thread.run_sync(self._items, meter, exact, limiter=self._threads)
-
-    async def _load_tokenizer(self) -> None:
-        """Its vocabulary would take an idle worker past its memory budget, so the first estimate loads it."""
-        if self._tokenizer_loaded is None:
-            self._tokenizer_loaded = trio.Event()
-            try:
-                await trio.to_thread.run_sync(estimate.load_tokenizer, limiter=self._threads)
-            finally:
-                self._tokenizer_loaded.set()
-        elif not self._tokenizer_loaded.is_set():
-            await self._tokenizer_loaded.wait()
 
     def _items(self, meter: Meter, exact: list[Item | None], *, tokenize: bool = True) -> list[Item]:
         parts = PromptParts(meter.prompt.request())
@@ -167,12 +143,3 @@ def _state(attempts: list[Attempt]) -> tuple[object, ...]:
     sent = last.billable or _unsent(last)
     figures = usage.input_tokens, usage.output_tokens, usage.final
     return len(attempts), last.target, sent, last.failure, last.complete, len(answer.deltas), answer.model, figures
-
-
-def _small(meter: Meter) -> bool:
-    size = len(meter.prompt.body)
-    for attempt in meter.attempts:
-        if len(attempt.answer.deltas) > _SMALL_DELTAS:
-            return False
-        size += sum(len(delta.delta) for delta in attempt.answer.deltas)
-    return size <= _SMALL_BYTES

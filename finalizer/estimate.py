@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-import toktok
 from msgspec import Struct
 from msgspec.structs import replace
 
 from adapters.events import ContentDelta, Delta, ReasoningDelta
 from finalizer.prompt_parts import PIECE_CHARS, PromptParts, PromptShape, pieces, utf8_size
+from finalizer.tokenizer import tokenizer
 
 BYTES_PER_TOKEN = 4
 _PAGE_BYTES = 50_000
@@ -85,11 +85,6 @@ def count_prompt(parts: PromptParts) -> int:
     return count_tokens([*parts.texts, *(str(schema, errors="replace") for schema in parts.schemas)])
 
 
-def load_tokenizer() -> None:
-    """Not safe to call from two threads at once: each would load a vocabulary of its own."""
-    _count([])
-
-
 def count_tokens(texts: Iterable[str]) -> int:
     total = size = 0
     batch: list[str] = []
@@ -97,14 +92,9 @@ def count_tokens(texts: Iterable[str]) -> int:
         batch.append(piece)
         size += len(piece)
         if size >= PIECE_CHARS:
-            total += _count(batch)
+            total += tokenizer.count(batch)
             batch, size = [], 0
-    return total + _count(batch) if batch else total
-
-
-def _count(batch: list[str]) -> int:
-    """Releases the GIL while it counts."""
-    return sum(toktok.batch_count(batch, "o200k_base", threads=1))
+    return total + tokenizer.count(batch) if size else total
 
 
 def text_tokens(family: Family, shape: PromptShape, counted: int) -> int:

@@ -87,6 +87,8 @@ class Connection:
     settings: ClassVar[ServerSettings] = ServerSettings()
     open: ClassVar[set["Connection"]] = set()
     closing_all: ClassVar[bool] = False
+    _leaving: ClassVar[trio.CapacityLimiter] = trio.CapacityLimiter(16)
+    """When thousands of clients leave together, the streams that stay get a turn after every few."""
 
     def __init__(self, app: AppWrapper, config: Config, context: WorkerContext, stream: trio.abc.Stream) -> None:
         self._app, self._config, self._context = app, config, context
@@ -126,7 +128,8 @@ class Connection:
                 with self._reading, suppress(OSError):
                     await self._read_requests()
                 if not self._idle:
-                    self.lose()
+                    async with self._leaving:
+                        self.lose()
             await self._linger()
         except* OSError:
             pass
@@ -135,7 +138,7 @@ class Connection:
         finally:
             self.open.discard(self)
             self.wire.close()
-            self.__dict__.pop("_protocol", None)
+            self.__dict__.clear()  # it is in several cycles, and the collector seldom runs
 
     async def _read_requests(self) -> None:
         if self._tls is not None:

@@ -23,6 +23,8 @@ Stop = Callable[[Reason], None]
 
 _SPARE_FILES = 200
 _SETTLE_S = 5.0
+_GC_THRESHOLDS = (20_000, 2, 100)
+"""Requests leave few cycles, and a full collection stalls every stream while it walks them all."""
 
 log = logging.getLogger("roadie")
 
@@ -103,4 +105,5 @@ async def open_worker(setup: Setup, log_writer: LogWriter) -> AsyncIterator[Work
         telemetry = Telemetry(log_writer, lambda: finalizer.backlog)
         async with telemetry.shared():
             gc.freeze()
+            gc.set_threshold(*_GC_THRESHOLDS)
             yield Worker(setup, finalizer, upstream, telemetry)

@@ -1,6 +1,8 @@
+import shutil
 import threading
 from pathlib import Path
 
+import psutil
 import pytest
 import trio
 import trio.testing
@@ -9,6 +11,7 @@ from adapters.events import ContentDelta, Image, ReasoningDelta, ToolCallDelta, 
 from finalizer import estimate
 from finalizer.charge import MeteringSettings, Pricer
 from finalizer.prices import PriceSettings
+from finalizer.tokenizer import Tokenizer
 from tests.finalizer.meters import NOON, attempt, completed, meter, target
 from tests.load import estimator_error
 
@@ -184,20 +187,29 @@ async def test_absurd_figures_give_a_sane_charge(pricer, usage):
 
 
 async def test_a_request_is_still_charged_if_the_tokenizer_fails(pricer, monkeypatch, caplog):
-    monkeypatch.delattr("toktok.batch_count")
+    monkeypatch.setattr(estimate, "tokenizer", Tokenizer())
+    monkeypatch.setattr("sys.executable", shutil.which("false"))
     charge = await pricer.charge(meter(attempt(GPT, deltas=[WORD] * 80)), "closed")
     assert (charge.usage.source, charge.usage.output_tokens) == ("estimated", 101)
     assert "charged by size" in caplog.text
 
 
+def test_the_tokenizer_starts_again_once_its_process_has_ended():
+    tokenizer, others = Tokenizer(), set(psutil.Process().children())
+    assert tokenizer.count(["hello world"]) == 2
+    [process] = set(psutil.Process().children()) - others
+    process.kill()
+    assert tokenizer.count(["hello", "world", "again"]) == 3
+
+
 async def test_one_huge_word_is_counted_in_bounded_pieces_off_the_event_loop(pricer, monkeypatch):
-    calls, count = [], estimate.toktok.batch_count
+    calls, count = [], estimate.tokenizer.count
 
     def watched(texts, *args, **kwargs):
         calls.append((threading.current_thread(), sum(map(len, texts))))
         return count(texts, *args, **kwargs)
 
-    monkeypatch.setattr("toktok.batch_count", watched)
+    monkeypatch.setattr(estimate.tokenizer, "count", watched)
     assert await input_tokens(pricer, messages=user("a" * 10_000_000)) == pytest.approx(1_250_000, rel=0.001)
     assert threading.current_thread() not in {thread for thread, _ in calls}
     assert max(size for _, size in calls) <= 131_072
@@ -227,7 +239,7 @@ def test_progress_at_admission_assumes_that_the_first_target_has_the_request(pri
 
 
 def test_progress_follows_a_stream_without_the_prompt_or_the_tokenizer(pricer, monkeypatch):
-    monkeypatch.delattr("toktok.batch_count")
+    monkeypatch.delattr(estimate, "tokenizer")
     request = meter(targets=[GPT, LOCAL])
     admitted = pricer.progress(request, None)
     request.prompt = None
