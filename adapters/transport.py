@@ -92,7 +92,9 @@ class ResponseReader(httpx.AsyncByteStream):
         """Give `take` the body as it arrives, and then `b""`, until it returns true."""
         pieces = self._pieces
 
-        def deliver() -> bool:
+        def step(readable: bool = True) -> bool:
+            if readable:
+                self._absorb()
             if pieces:
                 data = b"".join(pieces)
                 pieces.clear()
@@ -105,11 +107,7 @@ class ResponseReader(httpx.AsyncByteStream):
                 raise self._failure
             return False
 
-        def step() -> bool:
-            self._absorb()
-            return deliver()
-
-        if not deliver():
+        if not step(readable=False):
             await self._transport.pump.attend(self._wire.fd, step)
 
     def __aiter__(self) -> Self:

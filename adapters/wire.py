@@ -106,6 +106,21 @@ class Wire:
         except BlockingIOError:
             pass
 
+    def send(self, data: bytes) -> bool:
+        """`queue` and `flush`. True if some of it must wait for `drain`."""
+        if self.unsent or self._tls is not None:
+            self.queue(data)
+            self.flush()
+            return bool(self.unsent)
+        try:
+            sent = self.socket.send(data)
+        except BlockingIOError:
+            sent = 0
+        if sent == len(data):
+            return False
+        self.unsent.append(memoryview(data)[sent:])
+        return True
+
     async def drain(self, patience_s: float = float("inf")) -> None:
         """Send everything. Raises `TimeoutError` if the peer takes nothing for `patience_s`."""
         self.flush()

@@ -14,6 +14,7 @@ from finalizer.errors import ApiError
 from gateway import console_api, hypercorn_tuning, ledger_api, model_api, openapi, operator_api
 from gateway.cors import allow_origin
 from gateway.exchange import ANSWERED, Exchange, current
+from gateway.quart_tuning import LeanQuart
 from gateway.worker import Worker
 
 log = logging.getLogger("roadie")
@@ -22,15 +23,19 @@ log = logging.getLogger("roadie")
 class _HttpConnection(TrioASGIHTTPConnection):
     """Quart-Trio's own cancels the handler when the client leaves. Here the handler is told, and ends by itself."""
 
+    app: LeanQuart
+
     async def __call__(self, receive: Any, send: Any) -> None:
         exchange = Exchange(self.scope["state"]["worker"], self.scope)
         current.set(exchange)
         if b"origin" in exchange.headers:
             allow_origin(exchange)
         try:
-            response = await self.app.handle_request(self._create_request_from_scope(send))
-        except (ValueError, IndexError, HTTPException):  # raised before Quart's error handlers apply
-            response = await _refuse(ApiError(400, "bad_request", "The request's path or Host is not valid."))
+            request = self.app.request_of(self.scope)
+        except ValueError:
+            await _refuse(ApiError(400, "bad_request", "The request's path is not valid."))
+            return
+        response = await self.app.handle_request(request)
         if response is not ANSWERED:
             assert isinstance(response, Response)
             headers = [(k.lower().encode(), v.encode()) for k, v in response.headers if k != "Content-Length"]
@@ -71,9 +76,8 @@ def create_app(open_worker: Callable[[], AbstractAsyncContextManager[Worker]]) -
             await send({"type": "lifespan.shutdown.complete"})
 
     hypercorn_tuning.install()
-    app = QuartTrio("roadie", static_folder=None, root_path=".")
+    app = LeanQuart()
     app.asgi_http_class, app.asgi_lifespan_class = _HttpConnection, Lifespan
-    app.url_map.merge_slashes = False
     app.register_error_handler(Exception, _refuse)
     for api in (model_api, ledger_api, operator_api, console_api, openapi):
         app.register_blueprint(api.blueprint)

@@ -16,17 +16,14 @@ from quart import Response
 from finalizer.caller import Caller
 from finalizer.errors import ApiError
 from gateway.formats.errors import error_body
-from gateway.hypercorn_tuning import MAX_BODY_BYTES, Connection
+from gateway.hypercorn_tuning import MAX_BODY_BYTES, Connection, Headers
 from gateway.worker import Worker
-
-Headers = list[tuple[bytes, bytes]]
 
 ANSWERED = Response()
 """What a handler returns to Quart once it has responded through its exchange."""
 
 _JSON = b"application/json"
 _WRITE_BYTES = 256 * 1024
-_END = {"type": "http.response.body"}
 
 current: ContextVar["Exchange"] = ContextVar("exchange")
 
@@ -77,32 +74,16 @@ class Exchange:
     def add_headers(self, headers: Mapping[str, str]) -> None:
         self.response_headers += [(name.lower().encode(), value.encode()) for name, value in headers.items()]
 
-    def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
-        """Queue the head, to leave with the first write."""
+    def start(self, status: int, headers: Iterable[tuple[bytes, bytes]], length: int | None = None) -> None:
+        """The body goes to `connection`."""
         self.status = status
-        headers = [*self.response_headers, *headers]
-        if self.connection.last_response or self.connection.closing_all or not self._body.complete:
-            headers.append((b"connection", b"close"))
+        self.connection.start_response(status, [*self.response_headers, *headers], length)
         self.response_headers.clear()
-        self.connection.send({"type": "http.response.start", "status": status, "headers": headers})
-
-    def write(self, data: bytes) -> bool:
-        """Send part of a streamed body. True if the client is behind, and the caller should `drain`."""
-        connection = self.connection
-        connection.queue_chunk(data)
-        connection.flush()
-        return bool(connection.wire.unsent)
-
-    async def finish(self, data: bytes = b"") -> None:
-        if data:
-            self.connection.queue_chunk(data)
-        self.connection.send(_END)
-        await self.connection.drain()
 
     async def respond(self, status: int, pieces: list[bytes], headers: Headers | None = None) -> Response:
         """A whole response. A large one leaves in parts, so that other streams run in between."""
         headers = headers or [(b"content-type", _JSON), (b"cache-control", b"no-store")]
-        self.start(status, [*headers, (b"content-length", b"%d" % sum(map(len, pieces)))])
+        self.start(status, headers, sum(map(len, pieces)))
         queued = 0
         for piece in pieces:
             for start in range(0, len(piece), _WRITE_BYTES):
@@ -111,9 +92,9 @@ class Exchange:
                     await trio.lowlevel.checkpoint()
                     queued = 0
                 part = piece[start : start + _WRITE_BYTES]
-                self.connection.send({"type": "http.response.body", "body": part, "more_body": True})
+                self.connection.queue_body(part)
                 queued += len(part)
-        await self.finish()
+        await self.connection.finish_response()
         return ANSWERED
 
     async def json(self, value: object, status: int = 200) -> Response:

@@ -6,14 +6,17 @@
 - has no deadline for slow headers, and resets a client that is still uploading when it is refused;
 - takes a lock, a cancel scope and several task switches for every write.
 
-Here a write only queues bytes. `Exchange` says when to flush, so that a response's pieces share a system call.
+Here a write only queues bytes. The caller says when to flush, so that a response's pieces share a system call.
 """
 
 import logging
 import socket
 import ssl
-from collections.abc import Awaitable, Callable, Mapping
+import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from email.utils import formatdate
+from functools import lru_cache
 from math import inf
 from typing import Any, ClassVar, cast
 
@@ -30,11 +33,18 @@ from hypercorn.utils import parse_socket_addr
 from adapters.wire import Wire
 from gateway.settings import ServerSettings
 
+Headers = list[tuple[bytes, bytes]]
+
 MAX_BODY_BYTES = 32 * 1024 * 1024
 _LINGER_S = 5.0
 _CLOSING_GRACE_S = 1.0
 
 log = logging.getLogger("roadie")
+
+
+@lru_cache(maxsize=1)
+def _date(second: int) -> bytes:
+    return b"date: " + formatdate(second, usegmt=True).encode()
 
 
 class _PipelinedError(Exception):
@@ -92,6 +102,7 @@ class Connection:
 
     def __init__(self, app: AppWrapper, config: Config, context: WorkerContext, stream: trio.abc.Stream) -> None:
         self._app, self._config, self._context = app, config, context
+        config.include_date_header = config.include_server_header = False
         self._tls: ssl.SSLContext | None = None
         if isinstance(stream, trio.SSLStream):
             self._tls, stream = stream.context, stream.transport_stream
@@ -103,6 +114,7 @@ class Connection:
         self._reading = trio.CancelScope(relative_deadline=self.settings.header_timeout_s)
         self._idle = True
         self._chunked = False
+        self._more_head = b""
 
     @classmethod
     def close_when_idle(cls) -> None:
@@ -171,8 +183,10 @@ class Connection:
 
     async def _send(self, event: Event) -> None:
         if isinstance(event, RawData):
-            if event.data and not self.gone:
-                self.wire.queue(event.data)
+            data = event.data[:-2] + self._more_head if self._more_head else event.data
+            self._more_head = b""
+            if data and not self.gone:
+                self.wire.queue(data)
         elif isinstance(event, Updated):
             self._idle = event.idle
             if not event.idle:
@@ -203,17 +217,43 @@ class Connection:
             await send(None)
             self.flush()
 
-    def send(self, message: Mapping[str, Any]) -> None:
+    def start_response(self, status: int, headers: Headers, length: int | None) -> None:
+        """Queue the head, to leave with the first write.
+
+        h11 checks each header three times, so it sees only those that frame the body. The rest are the gateway's own
+        words, or values that h11 has already checked in the request.
+        """
+        framing = [] if length is None else [(b"content-length", b"%d" % length)]
+        if self.last_response or self.closing_all or not self.body.complete:
+            framing.append((b"connection", b"close"))
+        self._more_head = b"%b\r\n%b\r\n\r\n" % (b"\r\n".join(map(b": ".join, headers)), _date(int(time.time())))
+        self._send_now({"type": "http.response.start", "status": status, "headers": framing})
+
+    def queue_body(self, data: bytes) -> None:
+        """Part of a body whose length was given."""
+        self._send_now({"type": "http.response.body", "body": data, "more_body": True})
+
+    def write(self, data: bytes) -> bool:
+        """Send part of a streamed body, which h11 need not see. True if the client is behind, and needs `drain`."""
+        try:
+            return self.wire.send(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+        except OSError:
+            self.lose()
+            return False
+
+    async def finish_response(self, last_part: bytes = b"") -> None:
+        if last_part and not self.gone:
+            self.wire.queue(b"%x\r\n%b\r\n" % (len(last_part), last_part) if self._chunked else last_part)
+        self._send_now({"type": "http.response.body"})
+        await self.drain()
+
+    def _send_now(self, message: dict[str, Any]) -> None:
         """ASGI's `send`. Here that only queues bytes and never waits, so it is run to its end in one step."""
         try:
             self._app_send(message).send(None)
         except StopIteration:
             return
         raise RuntimeError("Hypercorn waited while sending")
-
-    def queue_chunk(self, data: bytes) -> None:
-        """Part of a streamed body. h11 keeps no state for one, so it need not see it."""
-        self.wire.queue(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
 
     def flush(self) -> None:
         try:

@@ -17,33 +17,32 @@ _STREAM_HEADERS = ((b"cache-control", b"no-store"), (b"x-accel-buffering", b"no"
 class Output:
     """A reply without streaming is the same relay, with nothing written until the end."""
 
-    __slots__ = ("_format", "_meter", "_with_reasoning", "committed", "exchange", "started", "stream", "written_at")
-
     def __init__(self, exchange: Exchange, format: Format, meter: Meter, with_reasoning: bool) -> None:
-        self.exchange, self._format, self._meter, self._with_reasoning = exchange, format, meter, with_reasoning
+        self._exchange, self._format, self._meter, self._with_reasoning = exchange, format, meter, with_reasoning
         self.stream = format if meter.stream and isinstance(format, StreamFormat) else None
+        self.connection = exchange.connection
         self.committed = self.started = False
         self.written_at = trio.current_time()
 
     def send(self, deltas: list[Delta], now: float) -> bool:
         """Write the deltas of one read at once. True if the client is behind."""
-        if not self._with_reasoning:
+        if not self._with_reasoning and ReasoningDelta in map(type, deltas):
             deltas = [delta for delta in deltas if type(delta) is not ReasoningDelta]
         if self.stream is None or not deltas:
             return False
         self.written_at = now
         opening = b"" if self.started else self._start(self.stream)
-        return self.exchange.write(opening + self.stream.deltas(deltas))
+        return self.connection.write(opening + self.stream.deltas(deltas))
 
     def beat(self, stream: StreamFormat) -> None:
         self._commit(stream)
         self.written_at = trio.current_time()
-        self.exchange.write(stream.heartbeat)
+        self.connection.write(stream.heartbeat)
 
     def _commit(self, stream: StreamFormat) -> None:
         if not self.committed:
             self.committed = True
-            self.exchange.start(200, ((b"content-type", stream.content_type), *_STREAM_HEADERS))
+            self._exchange.start(200, ((b"content-type", stream.content_type), *_STREAM_HEADERS))
 
     def _start(self, stream: StreamFormat) -> bytes:
         self._commit(stream)
@@ -55,15 +54,15 @@ class Output:
 
     async def succeed(self, charge: Charge) -> None:
         if self.stream is None:
-            await self.exchange.respond(200, self._format.whole(self._meter, charge))
+            await self._exchange.respond(200, self._format.whole(self._meter, charge))
         else:
             opening = b"" if self.started else self._start(self.stream)
-            await self.exchange.finish(opening + self.stream.end(self._meter, charge))
+            await self.connection.finish_response(opening + self.stream.end(self._meter, charge))
 
     async def fail(self, error: ApiError, charge: Charge) -> None:
         if self.stream is not None and self.committed:
-            await self.exchange.finish(self.stream.error(error, self._meter, charge))
+            await self.connection.finish_response(self.stream.error(error, self._meter, charge))
             return
         if charge.spent_tokens or charge.spent_nanousd:
             error.headers["x-should-retry"] = "false"  # or the vendors' SDKs would run up the same charge again
-        await self.exchange.refuse(error)
+        await self._exchange.refuse(error)

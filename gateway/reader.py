@@ -164,7 +164,7 @@ class Reader:
             if room < 0:
                 raise ProviderError("malformed", "target", f"the answer is past {MAX_CHAT_BYTES >> 20} MiB")
             self.progress_at = inf
-            await output.exchange.connection.drain()
+            await output.connection.drain()
             self.progress_at = clock()
 
 

@@ -112,5 +112,5 @@ class _Service:
         config = hypercorn.config.Config()
         config.bind, config.backlog = [f"fd://{listener.detach()}" for listener in self.listeners], _BACKLOG
         config.errorlog = logging.getLogger("hypercorn.error")
-        config.include_server_header, config.graceful_timeout = False, _LAST_WRITES_S
+        config.graceful_timeout = _LAST_WRITES_S
         return config
