@@ -22,7 +22,7 @@ from finalizer.meter import Meter
 
 logger = logging.getLogger("roadie.ledger")
 
-CANCEL_POLL_S = 0.08
+CANCEL_POLL_S = 0.125
 _PROGRESS_BATCH = 1000
 _PROGRESS_SLICE = 25
 """Streams measured between two turns of the event loop."""

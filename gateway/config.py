@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from adapters.providers import Provider, ProviderSettings, load_providers
-from finalizer.settings import FinalizerSettings
 
 from adapters.demo import DEMO_HOST, DEMO_PROVIDER
+from adapters.providers import Provider, ProviderSettings, load_providers
 from finalizer.errors import SetupError
+from finalizer.settings import FinalizerSettings
 from gateway import systemd
 from gateway.routing import Router
 from gateway.settings import RouteSettings, ServerSettings, StreamSettings, TelemetrySettings

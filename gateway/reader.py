@@ -4,13 +4,14 @@ Once the output is committed there is no further attempt, so two answers are nev
 """
 
 import time
+from contextlib import nullcontext
 from math import inf
 
 import trio
-from adapters.providers import Provider
 
 from adapters.errors import ProviderError, UnsupportedError
 from adapters.protocol import Decoder
+from adapters.providers import Provider
 from adapters.target import Target
 from adapters.upstream import Reply
 from finalizer.errors import ApiError
@@ -111,8 +112,8 @@ class Reader:
         prompt = self._meter.prompt
         call = provider.prepare(prompt.request(), attempt.target.model, self._meter.max_output_tokens)
         self.progress_at = trio.current_time()
-        reply = None
-        with trio.CancelScope() as self._waiting:
+        reply, self._waiting = None, trio.CancelScope()
+        with self._waiting if self._plan.untried else nullcontext():
             if provider.needs_signing:
                 await provider.sign(call)
             reply = await self._worker.upstream.send(call, on_sent)

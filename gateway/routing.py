@@ -4,9 +4,9 @@ import random
 from collections.abc import Mapping
 
 import trio
-from adapters.providers import Provider
 
 from adapters.errors import ProviderError
+from adapters.providers import Provider
 from adapters.request import Operation
 from adapters.target import Target
 from finalizer.errors import ApiError, SetupError

@@ -154,8 +154,9 @@ class Writer:
 
     async def _watch_deadlines(self) -> None:
         """One timer for all jobs."""
+        shortest_s = min(self._settings.admit_wait_s, self._settings.settle_wait_s)
         while True:
-            await trio.sleep(0.1)
+            await trio.sleep(0.1 if self._queue else max(0.1, shortest_s - 0.1))
             soon = trio.current_time() + 0.1
             await self._give_up([job for job in self._queue if job.due_at <= soon])
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+
 from finalizer.keys import create_key
 
 REPO = Path(__file__).parents[2]
