@@ -13,7 +13,7 @@ from werkzeug.routing import MapAdapter
 
 
 class LeanQuart(QuartTrio):
-    """Headers and the body are on the `Exchange`, not on Quart's request. Request hooks are not run."""
+    """Headers and the body are on the `Exchange`, not on Quart's request. No hook runs before a request."""
 
     def __init__(self) -> None:
         super().__init__("roadie", static_folder=None, root_path=".")
@@ -29,13 +29,10 @@ class LeanQuart(QuartTrio):
     def create_url_adapter(self, request: BaseRequestWebsocket | None) -> MapAdapter | None:
         return None if request is None else self._bind("roadie", path_info=request.path, default_method=request.method)
 
-    async def preprocess_request(self, request_context: Any = None) -> None:
+    async def preprocess_request(self, *_: Any, **__: Any) -> None:
         return None
 
-    async def process_response(self, response: Any, request_context: Any = None) -> Any:
-        return response
-
-    async def do_teardown_request(self, exc: BaseException | None, request_context: Any = None) -> None:
+    async def do_teardown_request(self, *_: Any, **__: Any) -> None:
         return None
 
 

@@ -15,6 +15,12 @@ def provider():
     provider.close()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _fresh_scripts(provider):
+    """Two modules may script the same model's name."""
+    provider.forget()
+
+
 def _launcher(provider, tmp_path_factory):
     started = []
 

@@ -20,8 +20,8 @@ def clients_of(worker, gateway):
     return sum(one.laddr.port == gateway.port and one.status == "ESTABLISHED" for one in worker.net_connections())
 
 
-def test_one_worker_is_one_process(gateway):
-    assert workers(gateway) == []
+def test_one_worker_is_one_process(launch):
+    assert workers(launch()) == []
 
 
 def test_connections_reach_every_worker(launch):

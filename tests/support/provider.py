@@ -131,6 +131,10 @@ class ScriptedProvider:
         self._scripts.setdefault(model, []).append(flat)
         return model
 
+    def forget(self):
+        self.seen = []
+        self._scripts.clear()
+
     def calls(self, model):
         return [seen for seen in self.seen if seen.model == model]
 
