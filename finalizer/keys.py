@@ -116,7 +116,7 @@ def _add(session: Session, secret: str, key: Key) -> None:
 
 def _change(database_url: str, which: str, changes: Callable[[Key], dict[str, Any]]) -> Key:
     def write(session: Session) -> Key:
-        old = _named(session, which)
+        old = named(session, which, prefer_active=True)
         key = _checked(msgspec.to_builtins(old) | changes(old))
         session.run(_CHANGE, wanted=key.id, changed=as_json(key))
         session.run(_NEXT_VERSION)
@@ -129,12 +129,17 @@ def _change(database_url: str, which: str, changes: Callable[[Key], dict[str, An
     return key
 
 
-def _named(session: Session, which: str) -> Key:
-    """Finds a key by its secret, its id, or a name that only one key in use has."""
+def projects(session: Session) -> list[str]:
+    return sorted({key.project for key in _all(session)})
+
+
+def named(session: Session, which: str, *, prefer_active: bool) -> Key:
+    """Finds a key by its secret, its id, or a name that only one key has."""
     if stored := by_hash(session, hash_of(which)):
         return stored.key
     found = [key for key in _all(session) if which in (key.id, key.name)]
-    found = [key for key in found if key.revoked_at is None] or found[:1]
+    if prefer_active:
+        found = [key for key in found if key.revoked_at is None] or found[:1]
     if not found:
         raise SetupError("No key has that id, name or secret. `roadie keys list` shows them.")
     if len(found) > 1:

@@ -59,11 +59,12 @@ class PriceSettings(Struct, forbid_unknown_fields=True, kw_only=True):
 
 class Prices:
     def __init__(self, overrides: dict[str, PriceSettings]) -> None:
-        self._overrides = {name: _configured(settings) for name, settings in overrides.items()}
+        by_name = {price_key(name): _configured(settings) for name, settings in overrides.items()}
+        self._override = lru_cache(maxsize=1024)(lambda name: by_name.get(price_key(name)))
 
     def of(self, target: Target, operation: Operation, at: float, answered_by: str | None = None) -> Price | None:
         """The price in force at `at`, in epoch seconds, or `None` if it is not known."""
-        price = self._overrides.get(target.name)
+        price = self._override(target.name)
         if price is None and target.free:
             return _FREE
         if price is None and target.vendor is not None:
@@ -74,7 +75,7 @@ class Prices:
 
     def stated(self, target: Target, usage: Usage) -> int | None:
         """Femto-dollars that the provider says it charged, unless the operator has set a price."""
-        if usage.cost_usd is None or target.name in self._overrides:
+        if usage.cost_usd is None or self._override(target.name) is not None:
             return None
         return femtousd(usage.cost_usd) if target.vendor in _STATE_THEIR_COST else None
 
@@ -87,6 +88,12 @@ class Prices:
                 total += other.tokens(share)
                 usage = rest
         return total + price.tokens(usage)
+
+
+def price_key(name: str) -> str:
+    """Many servers answer to a model's name in any case, so another spelling must not escape its price."""
+    provider, _, model = name.lower().partition("/")
+    return f"{provider.strip()}/{model.strip()}"
 
 
 def load_price_table() -> None:
@@ -126,8 +133,8 @@ def _configured(settings: PriceSettings) -> Price:
     return Price(
         operations=frozenset(operations),
         standard=_steps(settings, search),
-        tiers={name: _steps(tier, search) for name, tier in settings.tiers.items()},
-        per_image={kind: femtousd(usd) for kind, usd in (per_image or {}).items()},
+        tiers={name.strip().lower(): _steps(tier, search) for name, tier in settings.tiers.items()},
+        per_image={" ".join(kind.lower().split()): femtousd(usd) for kind, usd in (per_image or {}).items()},
     )
 
 

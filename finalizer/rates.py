@@ -86,6 +86,6 @@ class Price(Struct, frozen=True, kw_only=True):
     def image(self, quality: str | None, size: str | None) -> int:
         """Femto-dollars for one image. A kind that is not listed costs as much as the dearest."""
         for kind in (f"{quality} {size}", quality, size, "default"):
-            if kind in self.per_image:
-                return self.per_image[kind]
+            if kind and (price := self.per_image.get(kind.lower())) is not None:
+                return price
         return max(self.per_image.values(), default=0)

@@ -60,7 +60,7 @@ class Receipt(Record, kw_only=True):
     operation: Operation
     requested_model: str
     model: str | None = None
-    """`provider/model` of the last attempt."""
+    """`provider/model` of the last attempt, passing over targets that were skipped."""
     provider: str | None = None
     usage: BilledUsage | None = None
     cost: Cost | None = None

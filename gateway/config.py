@@ -2,18 +2,22 @@
 
 import logging
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from adapters.demo import DEMO_HOST, DEMO_PROVIDER
 from adapters.providers import Provider, ProviderSettings, load_providers
 from finalizer.errors import SetupError
+from finalizer.prices import price_key
 from finalizer.settings import FinalizerSettings
 from gateway import systemd
 from gateway.routing import Router
 from gateway.settings import RouteSettings, ServerSettings, StreamSettings, TelemetrySettings
+
+T = TypeVar("T")
 
 DEFAULT_PATH = Path("roadie.toml")
 _DEMO = ProviderSettings(protocol="openai-chat", base_url=f"http://{DEMO_HOST}/v1", vendor="llamacpp")
@@ -63,7 +67,30 @@ def _convert(document: dict[str, Any]) -> Config:
         config = msgspec.convert(document, Config)
     except msgspec.ValidationError as error:
         raise ValueError(_plain(error)) from None
-    return msgspec.structs.replace(config, cors_origins=[_origin(origin) for origin in config.cors_origins])
+    for name in config.plans:
+        if name != "default" and name.strip().lower() == "default":
+            raise ValueError(f"plans.{name}: the plan for users who name none is `default`, in lower case")
+    routes = {name: RouteSettings(targets=[*map(_tidy, route.targets)]) for name, route in config.routes.items()}
+    return msgspec.structs.replace(
+        config,
+        routes=_tidied("routes", routes),
+        plans=_tidied("plans", config.plans),
+        prices=_tidied("prices", config.prices, same=price_key),
+        cors_origins=[_origin(origin) for origin in config.cors_origins],
+    )
+
+
+def _tidy(name: str) -> str:
+    return "/".join(part.strip() for part in name.split("/", 1))
+
+
+def _tidied(section: str, tables: dict[str, T], same: Callable[[str], str] = _tidy) -> dict[str, T]:
+    """Without stray spaces in their names. Of two tables with the `same` name, one would go unused."""
+    seen: dict[str, str] = {}
+    for name in tables:
+        if (first := seen.setdefault(same(name), name)) != name:
+            raise ValueError(f"{section}: `{first}` and `{name}` are the same name. Keep one.")
+    return {_tidy(name): table for name, table in tables.items()}
 
 
 def _plain(error: msgspec.ValidationError) -> str:
@@ -87,8 +114,10 @@ def build_router(config: Config) -> Router:
     router = Router(providers, config.routes)
     for name in config.prices:
         provider, _, model = name.partition("/")
-        if not model or provider != provider.strip() or model != model.strip():
+        if not (provider and model):
             raise SetupError(f"prices.{name}: write `provider/model`. A route has the prices of its targets.")
-        if provider not in providers:
+        if "*" in name:
+            raise SetupError(f"prices.{name}: a price is for one model, and takes no pattern.")
+        if provider.lower() not in map(str.lower, providers):
             log.warning("prices.%s is not used: there is no provider `%s`", name, provider)
     return router

@@ -106,19 +106,26 @@ def revoke_key(key: str, config_path: Path | None) -> None:
 @click.option("--from", "first_day", type=_DAY, metavar="YYYY-MM-DD", help="The first UTC day.")
 @click.option("--to", "last_day", type=_DAY, metavar="YYYY-MM-DD", help="The last UTC day, included.")
 @click.option("--project", help="Only this project.  [default: all]")
-@click.option("--key", help="Only the key with this id.")
+@click.option("--key", help="Only the key with this id or name.")
 @click.option("--user", help="Only this end user.")
 @click.option("--model", help="Only this provider/model.")
 @click.option("--outcome", type=click.Choice(get_args(Outcome)))
 def usage(config_path: Path | None, by: str, format: str, project: str | None, **filters: Any) -> None:
     """Print usage totals, or export receipts."""
     filters = {name: value.date() if isinstance(value, datetime) else value for name, value in filters.items()}
-    groups: list[Any] = list(dict.fromkeys(by.split(",")))
+    if filters["first_day"] and filters["last_day"] and filters["first_day"] > filters["last_day"]:
+        raise click.UsageError("--from is after --to.")
+    groups: list[Any] = list(dict.fromkeys(group.strip() for group in by.split(",")))
     if by != "request" and not set(groups) <= set(get_args(Group)):
         raise click.BadParameter(f"use `request`, or any of {', '.join(get_args(Group))}.", param_hint="--by")
     if by == "request" and format == "table":
         raise click.UsageError("--by request needs --format csv or --format jsonl.")
     with _ledger(config_path) as database:
+        # A misspelt name must not read as an invoice for nothing.
+        if project is not None and project not in (known := database.read(api_keys.projects)):
+            raise SetupError(f"There is no project {project!r}. The projects are: {', '.join(known) or 'none'}.")
+        if filters["key"] is not None:
+            filters["key"] = database.read(partial(api_keys.named, which=filters["key"], prefer_active=False)).id
         if by == "request":
             ledger_output.print_receipts(history.export(database, Scope(project), Filters(**filters)), format)
         else:

@@ -132,18 +132,25 @@ class Database:
 
 def sqlite_file(url: str) -> Path | None:
     parsed = _parse(url)
-    return Path(parsed.database or "").absolute() if parsed.get_backend_name() == "sqlite" else None
+    if parsed.get_backend_name() != "sqlite":
+        return None
+    name = (parsed.database or "").strip()
+    if parsed.host or parsed.query:
+        raise SetupError("`database` must be sqlite:///FILE, or sqlite:////FOLDER/FILE from the root, with no options.")
+    if name in ("", ":memory:"):
+        raise SetupError("`database` must name a file, as in sqlite:///roadie.db: a ledger in memory would be lost.")
+    return Path(os.path.expanduser(name)).absolute()
 
 
 def _parse(url: str) -> URL:
+    scheme, separator, rest = url.strip().partition("://")
+    scheme = scheme.lower()
     try:
-        parsed = make_url(url.replace("postgres://", "postgresql://", 1) if url.startswith("postgres://") else url)
+        parsed = make_url(("postgresql" if scheme == "postgres" else scheme) + separator + rest)
     except (ArgumentError, ValueError):
         parsed = None
     if parsed is None or parsed.get_backend_name() not in BEGIN:
         raise SetupError("`database` must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME.")
-    if parsed.get_backend_name() == "sqlite" and parsed.database in (None, "", ":memory:"):
-        raise SetupError("`database` must name a file, as in sqlite:///roadie.db: a ledger in memory would be lost.")
     return parsed
 
 

@@ -70,8 +70,9 @@ def with_usage(opened: Receipt, snapshot: Snapshot) -> Receipt:
     receipt.usage, receipt.cost, receipt.attempts = charge.usage, charge.cost, charge.attempts
     if charge.spent_nanousd != (charge.cost_nanousd or 0):
         receipt.spent = cost_of(charge.spent_nanousd)
-    if charge.attempts:
-        receipt.model, receipt.provider = charge.attempts[-1].model, charge.attempts[-1].provider
+    for attempt in charge.attempts:
+        if attempt.result != "unsupported" or receipt.model is None:  # the attempt that `usage` and `cost` are from
+            receipt.model, receipt.provider = attempt.model, attempt.provider
     first_event_ms = None if first_event_at is None else _elapsed_ms(snapshot.started_at, first_event_at)
     receipt.timings = Timings(started_at=opened.timings.started_at, first_event_ms=first_event_ms)
     return receipt
@@ -79,7 +80,8 @@ def with_usage(opened: Receipt, snapshot: Snapshot) -> Receipt:
 
 def filing(receipt: Receipt) -> tuple[str, str, str, str, str, str]:
     """The values of `FILED_BY`. A client chooses the model's name, so it is cut to what an index takes."""
-    model = (receipt.model or receipt.requested_model)[:256].replace("\0", "\ufffd")
+    model = receipt.requested_model if receipt.status == "open" else receipt.model or ""
+    model = model[:256].replace("\0", "\ufffd")
     user_id = receipt.user.id if receipt.user else ""
     return receipt.id, receipt.key.project, receipt.key.id, user_id, model, receipt.timings.started_at[:10]
 

@@ -14,7 +14,8 @@ logger = logging.getLogger("roadie.ledger")
 
 
 def spool_folder(configured: str | None, database_file: Path | None) -> Path:
-    return Path(configured or (f"{database_file}-spool" if database_file else "roadie-spool"))
+    default = f"{database_file}-spool" if database_file else "roadie-spool"
+    return Path(os.path.expanduser((configured or "").strip()) or default)
 
 
 class Spool:

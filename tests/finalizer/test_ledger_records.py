@@ -10,6 +10,7 @@ import trio
 from finalizer.ledger import history
 from finalizer.ledger.history import Filters, Scope
 from finalizer.ledger.schema import open_database
+from tests.finalizer import meters
 from tests.finalizer.books import complete, generate, open_books, refusal, sql, until
 
 QUICK = {"lease_s": 1}
@@ -175,3 +176,20 @@ async def test_thousands_of_requests_at_once_are_each_recorded_and_exported(data
     with open_database(database_url) as database:
         ids = [receipt.id for receipt in history.export(database, Scope(), Filters())]
     assert len(ids) == len(set(ids)) == 2100
+
+
+async def test_a_charge_is_filed_under_the_model_that_made_it(database_url, tmp_path):
+    async with open_books(database_url, tmp_path) as books:
+        caller = await books.caller()
+        untried, dropped = await books.admit(caller), await books.admit(caller, also=["acme/dear"])
+        generate(dropped, 10)
+        dropped.attempts[0].failure = "dropped"
+        dropped.attempts.append(meters.attempt(dropped.targets[1], billable=False, failure="unsupported"))
+        await books.finalizer.finalize(untried, "closed")
+        charge = await books.finalizer.finalize(dropped, "dropped")
+        assert [receipt.model for receipt in (await books.page(caller)).data] == [None, "acme/flat"]
+        rows = (await books.usage(caller, group_by=["model"])).data
+    assert [(row.model, row.requests, row.output_tokens) for row in rows] == [
+        (None, 1, 0),
+        ("acme/flat", 1, charge.usage.output_tokens),
+    ]

@@ -263,3 +263,11 @@ def test_the_manuals_examples_load_and_its_defaults_are_the_real_ones():
     prices = Prices(msgspec.convert(example["prices"], dict[str, PriceSettings]))
     assert prices.of(target("local/painter"), "images", NOON).image("hd", "1024x1024") == 8 * 10**13
     assert example["metering"] == msgspec.to_builtins(MeteringSettings())
+
+
+@pytest.mark.parametrize(("priced", "asked"), [("Local/Smol", "local/smol"), ("local/smol", "local/SMOL ")])
+def test_a_configured_price_applies_in_any_letter_case(priced, asked):
+    written = "input = 1\noutput = 1\ntiers.Flex = {input = 2, output = 2}\nper_image = {HD = 3, 2k = 4, default = 5}"
+    price = Prices({priced: configured(written)}).of(target(asked, free=True), "chat", NOON)
+    assert [price.tokens(Usage(1, 0, service_tier=tier)) for tier in (None, "flex")] == [10**9, 2 * 10**9]
+    assert [price.image("hd", None), price.image(None, "2K")] == [3 * 10**15, 4 * 10**15]

@@ -1,6 +1,7 @@
 import pytest
 
 from finalizer.errors import SetupError
+from finalizer.ledger.database import sqlite_file
 from gateway.config import build_router, load_config
 
 CLEAN = """\
@@ -41,6 +42,9 @@ def test_a_file_saved_on_windows_reads_the_same(load):
         ("[routes.smart]\ntargets = ['nobody/x']", "nobody"),
         ("[prices.'demo/echo']\ninput = -1", "demo/echo"),
         ("[prices.'gpt-4o']\ninput = 1\noutput = 1", "gpt-4o"),
+        ("[prices.'demo/*']\ninput = 1\noutput = 1", "no pattern"),
+        ("[prices.'demo/a']\ninput = 1\n[prices.'Demo/A']\ninput = 2", "Demo/A"),
+        ("[plans.Default]\nrpm = 1", "plans.Default"),
         ("cors_origins = ['https://a.example/page']", "cors_origins"),
         ("x = = 1", "line 1"),
         (CLEAN.encode("utf-16"), "UTF-8"),
@@ -54,3 +58,20 @@ def test_a_wrong_entry_is_named(load, content, named):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(SetupError, match=r"absent\.toml"):
         load_config(tmp_path / "absent.toml")
+
+
+def test_stray_spaces_in_a_route_are_dropped(load):
+    assert load(CLEAN.replace("smart", '"smart "').replace("local/a", " local / a")).routes == load(CLEAN).routes
+
+
+@pytest.mark.parametrize("url", ["SQLite:///a.db", " sqlite:///a.db \n", "sqlite:/// a.db", "sqlite:///~/a.db"])
+def test_another_spelling_of_the_database_is_the_same_ledger(url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert sqlite_file(url) == tmp_path / "a.db"
+
+
+@pytest.mark.parametrize("url", ["sqlite://data/a.db", "sqlite:///a.db?mode=ro", "sqlite:///:memory: ", "a.db"])
+def test_a_database_that_would_be_misread_is_refused(url):
+    with pytest.raises(SetupError, match="`database` must"):
+        sqlite_file(url)

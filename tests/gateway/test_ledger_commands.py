@@ -55,6 +55,9 @@ def test_a_mistake_is_named(served, run):
         (("keys", "create", "a\nb"), "one line"),
         (("keys", "create", "a", "--project", "a:b"), "project's name"),
         (("keys", "create", "a", "--budget-usd", "nan"), "budget_usd"),
+        (("usage", "--key", "twin"), "Several keys"),
+        (("usage", "--key", "nobody"), "No key"),
+        (("usage", "--project", "Default"), "no project 'Default'"),
         (("requests", "show", "req_0"), "no request"),
         (("requests", "cancel", "req_0"), "no request"),
     ):
@@ -100,3 +103,10 @@ def test_reading_from_the_wrong_folder_makes_no_database(tmp_path, monkeypatch):
     with pytest.raises(SetupError, match="There is no database"):
         CliRunner().invoke(roadie, ["usage"], catch_exceptions=False)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_usage_finds_a_key_by_its_name(served, run):
+    served.chat("openai/gpt-4o", headers={"authorization": f"Bearer {served.create_key('kiosk')}"})
+    row = json.loads(run("usage", "--key", "kiosk", "--by", "key, model", "--format", "jsonl"))
+    assert (row["key_name"], row["requests"]) == ("kiosk", 1)
+    assert "--from is after" in served.command("usage", "--from", "2030-02-01", "--to", "2030-01-01").stderr

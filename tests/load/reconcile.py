@@ -44,7 +44,7 @@ def _field(row, name):
     if name == "day":
         return row["timings"]["started_at"][:10]
     if name == "model":
-        return row.get("model", row["requested_model"])
+        return row.get("model")
     return row.get(name, {}).get("id") if name in ("key", "user") else row.get(name)
 
 
