@@ -68,7 +68,7 @@ def list_keys(database_url: str) -> list[tuple[Key, Account]]:
         accounts = Accounts(session, [key.id for key in found], time.time())
         return [(key, accounts[key.id]) for key in found]
 
-    with open_database(database_url) as database:
+    with open_database(database_url, create=False) as database:
         return database.read(read)
 
 

@@ -98,10 +98,11 @@ def test_a_request_is_shown_cancelled_and_pruned(served, run, provider):
     assert run("usage") == totals
 
 
-def test_reading_from_the_wrong_folder_makes_no_database(tmp_path, monkeypatch):
+@pytest.mark.parametrize("command", ["usage", "keys list"])
+def test_reading_from_the_wrong_folder_makes_no_database(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(SetupError, match="There is no database"):
-        CliRunner().invoke(roadie, ["usage"], catch_exceptions=False)
+        CliRunner().invoke(roadie, command, catch_exceptions=False)
     assert list(tmp_path.iterdir()) == []
 
 
