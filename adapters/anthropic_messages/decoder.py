@@ -78,6 +78,7 @@ class Event(Reply):
 
 
 _messages = lenient.decoder_of(Message)
+_NO_MESSAGE = Message()
 
 
 class AnthropicDecoder(SseDecoder[Event], ThinkingDecoder):
@@ -90,6 +91,7 @@ class AnthropicDecoder(SseDecoder[Event], ThinkingDecoder):
         super().__init__(answer, provider)
         self._calls: dict[int, OpenCall] = {}
         self._figures = Figures()
+        self._opening = _NO_MESSAGE
 
     def _event(self, event: Event, payload: bytes) -> None:
         kind, delta = event.type, event.delta
@@ -109,6 +111,8 @@ class AnthropicDecoder(SseDecoder[Event], ThinkingDecoder):
         elif kind == "message_delta":
             self._stopped(delta or Delta(), event.usage)
         elif kind == "message_stop":
+            if self._opening.stop_reason and self.progress == 1:  # `message_start` held the whole message
+                self._stopped(self._opening, self._opening.usage)
             self._finish()
         elif kind == "error" or event.error:
             raise refusals.from_event(payload)
@@ -117,6 +121,9 @@ class AnthropicDecoder(SseDecoder[Event], ThinkingDecoder):
         self.progress += 1
 
     def _message(self, message: Message) -> None:
+        if self.answer.deltas and message.id != self._opening.id:
+            raise refusals.dropped()  # something on the way has lost the answer, and begun another in its place
+        self._opening = message
         self._identify(message.id, message.model)
         if message.usage:
             self._count(message.usage)

@@ -9,8 +9,8 @@ import msgspec
 
 from adapters import lenient, refusals
 from adapters.chat_decoder import OpenCall, failed_generation
-from adapters.events import Answer, ContentDelta, FinishReason
-from adapters.lenient import Reply
+from adapters.events import Answer, ContentDelta, FinishReason, ToolCallDelta
+from adapters.lenient import UNREADABLE, Reply
 from adapters.openai_chat.request import ReasoningDetail, Replay
 from adapters.openai_chat.usage import OpenAIUsage, record
 from adapters.sse import SseDecoder
@@ -106,6 +106,14 @@ class Slot(msgspec.Struct, gc=False):
     id: str | None
     early_arguments: list[str] = []
     call: OpenCall | None = None
+
+
+def _is_json(fragments: list[str]) -> bool:
+    try:
+        lenient.loads("".join(fragments).encode())
+    except UNREADABLE:
+        return False
+    return True
 
 
 class OpenAIChatDecoder(SseDecoder[Chunk]):
@@ -214,7 +222,7 @@ class OpenAIChatDecoder(SseDecoder[Chunk]):
         arguments = function.arguments or ""
         if not isinstance(arguments, str):
             arguments = msgspec.json.encode(arguments).decode()
-        slot = self._slot(fragment, function.name)
+        slot = self._slot(fragment, function.name, arguments)
         if slot.call:
             self._arguments(slot.call, arguments)
             return
@@ -222,7 +230,7 @@ class OpenAIChatDecoder(SseDecoder[Chunk]):
         if function.name:
             slot.call = self._open_call(slot.id, function.name, "".join(slot.early_arguments), self._replay(fragment))
 
-    def _slot(self, fragment: Fragment, name: str | None) -> Slot:
+    def _slot(self, fragment: Fragment, name: str | None, arguments: str) -> Slot:
         """A call is known by its index; failing that by its id; failing that, it is the latest."""
         call_id = fragment.id if fragment.id != "null" else None
         key = (call_id or None) if fragment.index is None else fragment.index
@@ -230,6 +238,8 @@ class OpenAIChatDecoder(SseDecoder[Chunk]):
         # Some vendors give every call index 0, or no index and no id.
         if slot is None or (name and slot.call and (key is None or (call_id and call_id != slot.id))):
             slot = Slot(call_id)
+        elif name and slot.call and not slot.id and arguments.startswith("{") and _is_json(slot.early_arguments):
+            slot = Slot(call_id)  # index 0 and no id, on calls that each come whole
         slot.id = slot.id or call_id
         self._slots[key] = self._slots[None] = slot
         return slot
@@ -254,7 +264,16 @@ class OpenAIChatDecoder(SseDecoder[Chunk]):
     def _done_marker(self) -> None:
         if not self.progress and not self._usage_is_current:
             raise refusals.dropped()
+        if not self._reason and self._slots and self._has_cut_call():
+            raise refusals.dropped()  # a proxy may send the marker however its own stream ended
         self._finish()
+
+    def _has_cut_call(self) -> bool:
+        calls: dict[int, list[str]] = {}
+        for delta in self.answer.deltas:
+            if type(delta) is ToolCallDelta and delta.delta:
+                calls.setdefault(delta.index, []).append(delta.delta)
+        return not all(map(_is_json, calls.values()))
 
     def _body_ended(self) -> None:
         if self._reason:

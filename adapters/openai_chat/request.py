@@ -10,6 +10,7 @@ from adapters.call_ids import CallIds, StateReader
 from adapters.content import media_of, parts_of, result_of, stops_of
 from adapters.effort import effort_of
 from adapters.endpoint import Endpoint
+from adapters.lenient import Count
 from adapters.options import NOTHING, PRICED, STORED, Option, only, place, tier_permissions
 from adapters.protocol import Call
 from adapters.request import CacheControl, ChatRequest, File, FilePart, Message, Part, Reasoning, TextPart, ToolCall
@@ -69,7 +70,7 @@ class ReasoningDetail(Struct, omit_defaults=True, gc=False):
     type: str = ""
     id: str | None = None
     format: str | None = None
-    index: int | None = None
+    index: Count | None = None
     text: str | None = None
     summary: str | None = None
     data: str | None = None

@@ -30,6 +30,23 @@ def test_anthropic_closing_input_replaces_the_opening_count(closing_input, expec
     assert anthropic(closing={"input_tokens": closing_input, "output_tokens": 4}).usage.input_tokens == expected
 
 
+@pytest.mark.parametrize(
+    ("first_id", "first_text", "whole"), [("x", "a", False), ("x", "", True), ("msg_1", "a", True)]
+)
+def test_anthropic_output_of_two_messages_is_never_spliced(first_id, first_text, whole):
+    first = typed({"type": "message_start", "message": {"id": first_id}}, *block(0, {}, {"text": first_text}))
+    got = Decoded("anthropic-messages", first + claude(block(1, {"type": "text", "text": "b"})))
+    assert (got.complete, got.text) == (whole, first_text + "b" * whole)
+
+
+def test_anthropic_message_start_can_hold_the_finish_and_the_closing_usage():
+    message = {"content": [{"type": "text", "text": "a"}], "stop_reason": "max_tokens"}
+    start = {"type": "message_start", "message": message | {"usage": {"input_tokens": 9, "output_tokens": 4}}}
+    got = Decoded("anthropic-messages", typed(start, {"type": "message_stop"}))
+    assert (got.text, got.finish, got.usage.output_tokens, got.usage.final) == ("a", "length", 4, True)
+    assert not Decoded("anthropic-messages", typed(start, *block(1, {}, {"text": "b"}))).usage.final
+
+
 def test_anthropic_iterations_are_summed_and_an_advisor_is_set_apart():
     iterations = [
         {"type": "compaction", "input_tokens": 10, "cache_read_input_tokens": 500, "output_tokens": 8},

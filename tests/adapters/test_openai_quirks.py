@@ -24,6 +24,8 @@ def chat(*events, **options):
         ([fragment("{}", "f", index=0, id="x"), fragment('{"b":2}', "g", index=0, id="y")], ["{}", '{"b":2}']),
         ([fragment("{}", "f", index=0, id="x"), fragment("{}", "f", index=1, id="x")], ["{}", "{}"]),
         ([fragment("{}", "f"), fragment("{}", "f")], ["{}", "{}"]),
+        ([fragment('{"a":1}', "f", index=0, id=""), fragment("{}", "f", index=0, id="")], ['{"a":1}', "{}"]),
+        ([fragment('{"a":', "f", index=0), fragment("{}}", "f", index=0)], ['{"a":{}}']),
         ([fragment('{"a"', index=0, id="x"), fragment(":1}", "f", index=0)], ['{"a":1}']),
         ([fragment(None, "f", index=0), fragment(None, "g", index=1), fragment('{"a":1}', index=0)], ['{"a":1}', "{}"]),
         ([fragment("nu", "f", index=0), fragment("ll", index=0)], ["{}"]),
@@ -38,6 +40,8 @@ def chat(*events, **options):
         "index is always 0",
         "ids collide",
         "no index or id",
+        "index 0 and no id",
+        "name repeats with no id",
         "name comes late",
         "interleaved",
         "null",
@@ -48,6 +52,18 @@ def chat(*events, **options):
 def test_tool_fragments_join_however_a_vendor_marks_them(fragments, arguments):
     got = chat(*fragments, choice("stop"), DONE)
     assert (got.arguments, got.finish) == (arguments, "tool_calls")
+
+
+def test_the_done_marker_alone_does_not_finish_half_written_arguments():
+    start = fragment('{"a":', "f", index=0, id="x")
+    assert chat(start, DONE).failure.kind == "dropped"
+    assert chat(start, fragment("1}", index=0), fragment("", "g", index=1), DONE).arguments == ['{"a":1}', "{}"]
+
+
+def test_a_reasoning_detail_with_an_absurd_index_keeps_its_call():
+    thought = choice(reasoning_details=[{"type": "reasoning.text", "index": 2**70, "text": "Hm."}])
+    got = chat(thought, fragment("{}", "f", index=0, id="x"), choice("tool_calls"), DONE)
+    assert (got.reasoning, got.arguments) == ("Hm.", ["{}"])
 
 
 def test_a_call_that_never_gets_a_name_is_malformed():
