@@ -32,7 +32,8 @@ async def answer(exchange: Exchange, format: Format) -> Response:
     deadline = _deadline(exchange)
     meter = _meter(exchange, router, caller, format, Prompt(await exchange.body(), format.decode))
     relay = Relay(worker, router, meter, Output(exchange, format, meter, _wants_reasoning(meter)), deadline)
-    meter.on_cancel, connection.on_gone = partial(relay.stop, "cancelled"), partial(relay.stop, "closed")
+    meter.on_cancel = partial(relay.stop, "cancelled")
+    connection.on_gone = on_gone = partial(relay.stop, "closed")
     if connection.gone:
         relay.stop("closed")
     try:
@@ -49,7 +50,9 @@ async def answer(exchange: Exchange, format: Format) -> Response:
             await exchange.respond(200, [earlier_reply])
     finally:
         worker.leave(relay.stop)
-        meter.on_cancel = connection.on_gone = None
+        meter.on_cancel = None
+        if connection.on_gone is on_gone:  # or the connection's next request has begun
+            connection.on_gone = None
     return ANSWERED
 
 

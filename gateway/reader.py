@@ -30,6 +30,7 @@ class Reader:
         self._worker, self._router, self._meter, self._output, self._deadline = worker, router, meter, output, deadline
         self._plan = Plan(router.in_order(meter.targets), worker.config.streams.retries)
         self._waiting: trio.CancelScope | None = None
+        self._able: Target | None = None
         self._answering = False
         self.progress_at = trio.current_time()
         """When the provider last showed work. Infinite while it is the client that holds things up."""
@@ -71,15 +72,16 @@ class Reader:
             self.progress_at = trio.current_time()
 
     def _has_fallback(self) -> bool:
+        """Targets that cannot do what the request asks do not count."""
         untried = self._plan.untried
-        while untried:
+        while untried and untried[0] is not self._able:
             try:
                 provider = self._router.providers[untried[0].provider]
                 provider.prepare(self._meter.prompt.request(), untried[0].model, self._meter.max_output_tokens)
-                return True
+                self._able = untried[0]
             except UnsupportedError:
                 del untried[0]
-        return False
+        return bool(untried)
 
     async def _attempt(self, target: Target) -> None:
         provider, attempt = self._router.providers[target.provider], Attempt(target, time.time())

@@ -76,7 +76,10 @@ class Telemetry:
         """Never raises: the client still waits for its last frame."""
         try:
             self._open[meter.caller.project] -= 1
-            target = meter.attempts[-1].target if meter.attempts else meter.targets[0]
+            target = meter.targets[0]
+            for attempt in meter.attempts:
+                if attempt.failure != "unsupported":
+                    target = attempt.target
             duration_s = time.time() - meter.started_at
             if self._settings.metrics:
                 self._count(meter, reason, charge, target, duration_s)

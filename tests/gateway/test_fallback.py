@@ -211,3 +211,9 @@ async def test_retries_wait_only_once_every_target_has_been_tried(autojump_clock
 def test_embeddings_fall_back_only_to_the_same_model():
     targets = demo_router("demo/small", "demo/large", "demo/hosted/small").resolve("route", "embeddings")
     assert [target.name for target in targets] == ["demo/small", "demo/hosted/small"]
+
+
+def test_a_silent_target_is_not_left_for_one_that_cannot_take_the_request(launch, provider):
+    slow = provider.script(1.5, text("slow"), done())
+    gateway = launch(f'routes.route.targets = ["chat/{slow}", "claude/x"]\n[streams]\nanswer_timeout_s = 0.5')
+    assert gateway.stream("route", temperature=1.5).text == "slow"
