@@ -129,21 +129,21 @@ class Biller:
 
 
 def total(items: list[Item], reason: Reason | None) -> Charge:
-    last = items[0]
-    spent_nanousd = spent_tokens = 0
+    answered = spent_nanousd = spent_tokens = 0
     records = []
-    for item in items:
+    for index, item in enumerate(items):
         if item.attempt.failure != "unsupported":
-            last = item
+            answered = index
         spent_nanousd += item.spent_nanousd
         spent_tokens += item.usage.total_tokens
         records.append(_record(item, reason))
     return Charge(
-        usage=last.usage,
-        cost_nanousd=last.cost_nanousd,
+        usage=items[answered].usage,
+        cost_nanousd=items[answered].cost_nanousd,
         spent_nanousd=spent_nanousd,
         spent_tokens=spent_tokens,
         attempts=records,
+        answered=answered,
     )
 
 

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from adapters.request import EndUser, Operation, Permission
+from finalizer.errors import ApiError
 from finalizer.limits import NO_LIMITS, Limits
 
 
@@ -17,3 +18,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     """The one end user that a client token acts as. `None` for a key."""
     limits: Limits = NO_LIMITS
     """The key's. They bind its client tokens too."""
+
+    def require(self, operation: Operation) -> None:
+        if operation not in self.operations:
+            raise ApiError(403, "scope_missing", f"This client token's scopes do not cover {operation}.")

@@ -87,6 +87,8 @@ class Charge(Struct, kw_only=True, gc=False):
     spent_tokens: int
     """The tokens of every attempt, which rate limits count."""
     attempts: list[AttemptRecord]
+    answered: int = -1
+    """The index of the attempt that `usage` and `cost` are from: the last whose target was not skipped."""
 
     @property
     def cost(self) -> Cost | None:

@@ -39,9 +39,9 @@ def unsupported(error: UnsupportedError, target: str) -> ApiError:
 
 
 def failed(error: ProviderError, attempts: list[Attempt], committed: bool) -> Ending:
-    """`error` is the last failure, already redacted, and no target is left."""
+    """The ending if no other target answers. `error` is the last attempt's, already redacted."""
     used = [attempt for attempt in attempts if attempt.billable or (committed and attempt.failure == "provider_error")]
-    last = next(attempt for attempt in reversed(attempts) if attempt.failure != "unsupported")
+    last = attempts[-1]
     message = f"{last.target.name}: {error.message}"
     reason: Reason = "rejected" if error.fault == "request" else "unavailable"
     if used:

@@ -52,12 +52,11 @@ async def count_tokens() -> Response:
     worker, caller = exchange.worker, await exchange.authenticate()
     request = AnthropicMessages(exchange.headers).decode(await exchange.body())
     validate(request)
-    if "chat" not in caller.operations:
-        raise ApiError(403, "scope_missing", "This client token's scopes do not cover chat.")
+    caller.require("chat")
     target = worker.router.resolve(request.model, "chat")[0]
     if not worker.finalizer.allows_model(caller, request.model):
         raise _not_allowed(403, "model_not_allowed")
-    return await exchange.json(InputTokens(await exchange.worker.finalizer.count_input(request, target)))
+    return await exchange.json(InputTokens(await worker.finalizer.count_input(request, target)))
 
 
 @blueprint.get("/v1/models")

@@ -59,8 +59,7 @@ async def answer(exchange: Exchange, format: Format) -> Response:
 def _meter(exchange: Exchange, router: Router, caller: Caller, format: Format, prompt: Prompt) -> Meter:
     request = prompt.request()
     validate(request)
-    if format.operation not in caller.operations:
-        raise ApiError(403, "scope_missing", f"This client token's scopes do not cover {format.operation}.")
+    caller.require(format.operation)
     meter = Meter(
         id=exchange.id,
         caller=caller,

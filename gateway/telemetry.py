@@ -76,10 +76,7 @@ class Telemetry:
         """Never raises: the client still waits for its last frame."""
         try:
             self._open[meter.caller.project] -= 1
-            target = meter.targets[0]
-            for attempt in meter.attempts:
-                if attempt.failure != "unsupported":
-                    target = attempt.target
+            target = meter.attempts[charge.answered].target if meter.attempts else meter.targets[0]
             duration_s = time.time() - meter.started_at
             if self._settings.metrics:
                 self._count(meter, reason, charge, target, duration_s)

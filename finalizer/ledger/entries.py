@@ -70,9 +70,9 @@ def with_usage(opened: Receipt, snapshot: Snapshot) -> Receipt:
     receipt.usage, receipt.cost, receipt.attempts = charge.usage, charge.cost, charge.attempts
     if charge.spent_nanousd != (charge.cost_nanousd or 0):
         receipt.spent = cost_of(charge.spent_nanousd)
-    for attempt in charge.attempts:
-        if attempt.result != "unsupported" or receipt.model is None:  # the attempt that `usage` and `cost` are from
-            receipt.model, receipt.provider = attempt.model, attempt.provider
+    if charge.attempts:
+        answered = charge.attempts[charge.answered]
+        receipt.model, receipt.provider = answered.model, answered.provider
     first_event_ms = None if first_event_at is None else _elapsed_ms(snapshot.started_at, first_event_at)
     receipt.timings = Timings(started_at=opened.timings.started_at, first_event_ms=first_event_ms)
     return receipt
