@@ -12,6 +12,7 @@ from finalizer import estimate
 from finalizer.charge import MeteringSettings, Pricer
 from finalizer.prices import PriceSettings
 from finalizer.tokenizer import Tokenizer
+from finalizer.tokenizer import _start as start_tokenizer
 from tests.finalizer.meters import NOON, attempt, completed, meter, target
 from tests.load import estimator_error
 
@@ -192,6 +193,14 @@ async def test_a_request_is_still_charged_if_the_tokenizer_fails(pricer, monkeyp
     charge = await pricer.charge(meter(attempt(GPT, deltas=[WORD] * 80)), "closed")
     assert (charge.usage.source, charge.usage.output_tokens) == ("estimated", 101)
     assert "charged by size" in caplog.text
+
+
+@pytest.mark.parametrize("sent", [b'["a whole question"]\n', b'["half a ques'])
+def test_the_tokenizer_ends_quietly_when_its_worker_dies(sent, capfd):
+    process, link = start_tokenizer()
+    with link:
+        link.sendall(sent)
+    assert (process.wait(20), capfd.readouterr().err) == (0, "")
 
 
 def test_the_tokenizer_starts_again_once_its_process_has_ended():
