@@ -15,12 +15,12 @@ from adapters.events import Answer
 from adapters.items import EmbeddingsDecoder, ImagesDecoder
 from adapters.options import chosen_options, model_permissions, option_permissions
 from adapters.protocol import Call, Decoder
+from adapters.protocol_table import PROTOCOLS
 from adapters.redaction import Redactor
 from adapters.request import ChatRequest, EmbeddingsRequest, ImageRequest, Operation, Permission, Request
 from adapters.settings import ProviderSettings, is_announced, resolve
 from adapters.target import Target
 from adapters.vendors import VENDORS
-from adapters.wires import WIRES
 
 __all__ = ["Provider", "ProviderSettings", "load_providers"]
 
@@ -41,8 +41,8 @@ class Provider:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.name = endpoint.name
-        self._wire = WIRES[endpoint.protocol]
-        self.operations = endpoint.vendor.operations.intersection(self._wire.options)
+        self._protocol = PROTOCOLS[endpoint.protocol]
+        self.operations = endpoint.vendor.operations.intersection(self._protocol.options)
         self._signer = signer_for(endpoint)
         self.needs_signing = self._signer is not None
         self._redactor = Redactor(endpoint.secrets)
@@ -54,7 +54,7 @@ class Provider:
         """What a key needs to send this request here. Raises `UnsupportedError` for a bad option under our name."""
         needed = model_permissions(request.model, self.name)
         if request.provider_options:
-            allowed = self._wire.options.get(_OPERATIONS[type(request)], {})
+            allowed = self._protocol.options.get(_OPERATIONS[type(request)], {})
             needed |= option_permissions(request.provider_options, self.name, allowed)
         if isinstance(request, ChatRequest):
             needed |= content_permissions(request.messages, self.endpoint.protocol)
@@ -62,21 +62,23 @@ class Provider:
 
     def prepare(self, request: Request, model: str, max_output_tokens: int | None) -> Call:
         """Raises `UnsupportedError` if this provider cannot do all that the request asks."""
-        operation, wire = _OPERATIONS[type(request)], self._wire
+        operation, protocol = _OPERATIONS[type(request)], self._protocol
         if operation not in self.operations:
             raise UnsupportedError(f"The provider {self.name} does not serve {operation}.", "model")
         given = request.provider_options
-        options = chosen_options(given, self.name, wire.options[operation], self.endpoint.vendor.lacks) if given else {}
+        options = (
+            chosen_options(given, self.name, protocol.options[operation], self.endpoint.vendor.lacks) if given else {}
+        )
         try:
             if isinstance(request, ChatRequest):
                 if request.reasoning and goes_without_saying(request.reasoning, model):
                     request = replace(request, reasoning=None)
-                return wire.chat(self.endpoint, request, model, max_output_tokens, options)
+                return protocol.chat(self.endpoint, request, model, max_output_tokens, options)
             if isinstance(request, EmbeddingsRequest):
-                assert wire.embeddings
-                return wire.embeddings(self.endpoint, request, model, options)
-            assert wire.images
-            return wire.images(self.endpoint, request, model, options)
+                assert protocol.embeddings
+                return protocol.embeddings(self.endpoint, request, model, options)
+            assert protocol.images
+            return protocol.images(self.endpoint, request, model, options)
         except RecursionError:
             raise UnsupportedError("The request is nested too deeply.") from None
 
@@ -92,7 +94,7 @@ class Provider:
                 answer.request_id = request_id[:256]
                 break
         if isinstance(request, ChatRequest):
-            return self._wire.decoder(answer, self.name)
+            return self._protocol.decoder(answer, self.name)
         if isinstance(request, EmbeddingsRequest):
             return EmbeddingsDecoder(answer, request, headers)
         return ImagesDecoder(answer)
@@ -107,7 +109,7 @@ class Provider:
 
     def probe(self) -> Call | None:
         """A free GET that succeeds if the credentials are good. It is signed like any other call."""
-        url = self._wire.probe_url(self.endpoint)
+        url = self._protocol.probe_url(self.endpoint)
         return Call(url, list(self.endpoint.headers), b"", "GET") if url else None
 
 

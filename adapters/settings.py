@@ -10,8 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from adapters.endpoint import Endpoint
+from adapters.protocol_table import PROTOCOLS
 from adapters.vendors import GENERIC, VENDORS, Vendor
-from adapters.wires import WIRES
 
 _LABEL = re.compile(r"[A-Za-z0-9][\w.:-]*", re.ASCII)
 _HEADER_VALUE = re.compile(r"[ -~]+")
@@ -46,7 +46,7 @@ def resolve(name: str, settings: ProviderSettings, env: Mapping[str, str]) -> En
         raise ValueError("a provider's name may hold only letters, digits and _ . : -")
     vendor_name = _choice("vendor", settings.vendor, VENDORS) or (name.lower() if name.lower() in VENDORS else None)
     vendor = VENDORS[vendor_name] if vendor_name else GENERIC
-    protocol = _choice("protocol", settings.protocol, WIRES) or vendor.protocol
+    protocol = _choice("protocol", settings.protocol, PROTOCOLS) or vendor.protocol
     if field := _choice("max_tokens_field", settings.max_tokens_field, {"max_tokens": 0, "max_completion_tokens": 0}):
         vendor = replace(vendor, max_tokens_field=field)
 
@@ -182,10 +182,10 @@ def _require(module: str, extra: str) -> None:
 
 
 def _headers(settings: ProviderSettings, vendor: Vendor, protocol: str, key: str) -> tuple[tuple[bytes, bytes], ...]:
-    wire = WIRES[protocol]
-    headers = {"content-type": "application/json", "user-agent": "roadie-gateway", **wire.headers}
+    row = PROTOCOLS[protocol]
+    headers = {"content-type": "application/json", "user-agent": "roadie-gateway", **row.headers}
     if key:
-        key_header = (protocol == vendor.protocol and vendor.key_header) or wire.key_header
+        key_header = (protocol == vendor.protocol and vendor.key_header) or row.key_header
         headers[key_header] = f"Bearer {key}" if key_header == "authorization" else key
     for name, value in settings.headers.items():
         name = name.strip().lower()

@@ -32,7 +32,7 @@ def _listing_url(endpoint: Endpoint) -> str | None:
     return endpoint.url(path) if path else None
 
 
-class Wire(Struct, frozen=True, kw_only=True):
+class WireProtocol(Struct, frozen=True, kw_only=True):
     options: dict[Operation, Allowlist]
     """One entry for each operation that the protocol has."""
     chat: ChatBuilder
@@ -44,8 +44,8 @@ class Wire(Struct, frozen=True, kw_only=True):
     probe_url: Callable[[Endpoint], str | None] = _listing_url
 
 
-def _openai(build: ChatBuilder, options: Allowlist, decoder: Callable[[Answer, str], Decoder]) -> Wire:
-    return Wire(
+def _openai(build: ChatBuilder, options: Allowlist, decoder: Callable[[Answer, str], Decoder]) -> WireProtocol:
+    return WireProtocol(
         options={"chat": options, "embeddings": openai_media.EMBEDDINGS_OPTIONS, "images": openai_media.IMAGES_OPTIONS},
         chat=build,
         decoder=decoder,
@@ -54,17 +54,17 @@ def _openai(build: ChatBuilder, options: Allowlist, decoder: Callable[[Answer, s
     )
 
 
-WIRES = {
+PROTOCOLS = {
     "openai-chat": _openai(chat.build, chat.OPTIONS, OpenAIChatDecoder),
     "openai-responses": _openai(responses.build, responses.OPTIONS, ResponsesDecoder),
-    "anthropic-messages": Wire(
+    "anthropic-messages": WireProtocol(
         options={"chat": anthropic.OPTIONS},
         chat=anthropic.build,
         decoder=AnthropicDecoder,
         key_header="x-api-key",
         headers={"anthropic-version": "2023-06-01"},
     ),
-    "gemini": Wire(
+    "gemini": WireProtocol(
         options={
             "chat": gemini.OPTIONS,
             "embeddings": gemini_media.EMBEDDINGS_OPTIONS,
@@ -76,7 +76,7 @@ WIRES = {
         images=gemini_media.images,
         key_header="x-goog-api-key",
     ),
-    "bedrock-converse": Wire(
+    "bedrock-converse": WireProtocol(
         options={
             "chat": bedrock.OPTIONS,
             "embeddings": bedrock_media.EMBEDDINGS_OPTIONS,
