@@ -15,7 +15,7 @@ import httptools
 import httpx
 import trio
 
-from adapters.pump import Pump
+from adapters.pump import attend
 from adapters.wire import Wire
 
 CONNECT_TIMEOUT_S = 10.0
@@ -108,7 +108,7 @@ class ResponseReader(httpx.AsyncByteStream):
             return False
 
         if not step(readable=False):
-            await self._transport.pump.attend(self._wire.fd, step)
+            await attend(self._wire.fd, step)
 
     def __aiter__(self) -> Self:
         return self
@@ -156,8 +156,6 @@ class StreamTransport(httpx.AsyncBaseTransport):
     def __init__(self, nursery: trio.Nursery) -> None:
         self.nursery = nursery
         self._idle: defaultdict[_Origin, list[tuple[float, Wire]]] = defaultdict(list)
-        self.pump = Pump()
-        nursery.start_soon(self.pump.run)
         nursery.start_soon(self._expire_idle)
 
     @cached_property
