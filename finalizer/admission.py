@@ -22,9 +22,13 @@ def check(meter: Meter, plans: dict[str, Limits]) -> Limits:
     caller = meter.caller
     plan = plan_of(meter.user, plans)
     if not (caller.limits.allows(meter.requested_model) and plan.allows(meter.requested_model)):
-        message = "This key or plan may not use that model. GET /v1/models lists what it may."
-        raise ApiError(403, "model_not_allowed", message, param="model")
+        raise model_not_allowed()
     return plan
+
+
+def model_not_allowed(status: int = 403, code: str = "model_not_allowed") -> ApiError:
+    message = "This key or plan may not use that model. GET /v1/models lists what it may."
+    return ApiError(status, code, message, param="model")
 
 
 def plan_of(user: EndUser | None, plans: dict[str, Limits], param: str = "user") -> Limits:

@@ -4,7 +4,7 @@ from msgspec import Struct
 from quart import Blueprint, Response
 
 from adapters.target import Target
-from finalizer.errors import ApiError
+from finalizer.admission import model_not_allowed
 from gateway import model_list
 from gateway.exchange import Exchange, current
 from gateway.formats import anthropic
@@ -55,7 +55,7 @@ async def count_tokens() -> Response:
     caller.require("chat")
     target = worker.router.resolve(request.model, "chat")[0]
     if not worker.finalizer.allows_model(caller, request.model):
-        raise _not_allowed(403, "model_not_allowed")
+        raise model_not_allowed()
     return await exchange.json(InputTokens(await worker.finalizer.count_input(request, target)))
 
 
@@ -75,7 +75,7 @@ async def get_model(model: str) -> Response:
     as_anthropic = _detect_anthropic(exchange)
     worker, caller = exchange.worker, await exchange.authenticate()
     if not worker.finalizer.allows_model(caller, model):
-        raise _not_allowed(404, "model_not_found")
+        raise model_not_allowed(404, "model_not_found")
     found = _model(exchange, model, worker.router.resolve(model, "chat")[0])
     return await exchange.json(model_list.for_anthropic(found) if as_anthropic else found)
 
@@ -83,10 +83,6 @@ async def get_model(model: str) -> Response:
 def _model(exchange: Exchange, name: str, target: Target) -> Model:
     provider = exchange.worker.router.providers.get(target.provider)  # a reload may just have removed it
     return model_list.model_of(name, target, provider.operations if provider else frozenset())
-
-
-def _not_allowed(status: int, code: str) -> ApiError:
-    return ApiError(status, code, "This key or plan may not use that model.", param="model")
 
 
 def _answer_as_anthropic(exchange: Exchange) -> Exchange:
