@@ -1,6 +1,7 @@
 """The running balance of each key and end user: money spent and held, open requests, and the last minute's use."""
 
 from collections.abc import Collection
+from functools import cached_property
 
 import msgspec
 from msgspec import Struct
@@ -77,13 +78,17 @@ class Accounts:
 
     def __init__(self, session: Session, ids: Collection[str], now: float) -> None:
         self._session = session
-        self.now, self.today = now, timestamp(now)[:10]
+        self.now = now
         self._loaded: dict[str, Account] = {}
         if ids:
             stored = dict(session.rows(_LOAD, rows=as_json([(id_,) for id_ in ids])))
             for id_ in ids:
                 account = self._loaded[id_] = _decode(stored[id_]) if id_ in stored else Account()
                 account.advance(now, self.today)
+
+    @cached_property
+    def today(self) -> str:
+        return timestamp(self.now)[:10]
 
     def __getitem__(self, id_: str) -> Account:
         return self._loaded[id_]

@@ -1,14 +1,14 @@
 """Connections and transactions. SQLAlchemy compiles each statement once, and the driver runs it directly."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import msgspec
-from sqlalchemy import URL, ClauseElement, Engine, create_engine, event, make_url
+from sqlalchemy import URL, ClauseElement, Engine, PoolProxiedConnection, create_engine, event, make_url
 from sqlalchemy.engine.interfaces import DBAPIConnection, DBAPICursor
 from sqlalchemy.exc import ArgumentError
 
@@ -65,6 +65,9 @@ class Database:
         if self.file and not create and not self.file.exists():
             raise SetupError(f"There is no database at {self.file}. Run this beside the gateway, or give --config.")
         self.engine = _sqlite_engine(self.file) if self.file else _postgres_engine(self.url)
+        self._driver = self.engine.dialect.loaded_dbapi
+        self._idle: list[PoolProxiedConnection] = []
+        """Kept out of the engine's pool between uses, since a trip through it costs as much as a statement."""
         self._compiled: WeakKeyDictionary[Statement, tuple[str, dict[str, Any]]] = WeakKeyDictionary()
 
     @property
@@ -81,53 +84,62 @@ class Database:
 
     def read(self, work: Callable[[Session], T]) -> T:
         """Each statement sees the latest commit, and holds no lock."""
-        with self._session() as session:
-            return work(session)
+        try:
+            return self._on_connection(work)
+        except (self._driver.DataError, self._driver.IntegrityError):
+            raise
+        except self._driver.Error as error:
+            self.close()  # after a restart, the idle connections are dead too
+            raise UnavailableError(str(error).strip().partition("\n")[0]) from error
 
     def write(self, work: Callable[[Session], T]) -> T:
         """One transaction, under the ledger's write lock."""
-        with self._session() as session:
+
+        def transaction(session: Session) -> T:
             session.cursor.execute(BEGIN[self.dialect])
             result = work(session)
             session.cursor.execute("COMMIT")
             return result
 
+        return self.read(transaction)
+
     def scrub(self) -> bool:
         """Empties SQLite's log, which keeps copies of deleted rows. False if it is in use just now."""
-        if self.file is None:
-            return True
-        with self._session() as session:
-            session.cursor.execute("PRAGMA busy_timeout = 20")
-            session.cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            busy = session.cursor.fetchall()[0][0]
-            session.cursor.execute("PRAGMA busy_timeout = 1000")
-            return not busy
+        return self.file is None or self.read(_truncate_log)
 
     def close(self) -> None:
+        """Closes the idle connections. Later work opens new ones."""
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
         self.engine.dispose()
 
-    @contextmanager
-    def _session(self) -> Iterator[Session]:
-        driver = self.engine.dialect.loaded_dbapi
+    def _on_connection(self, work: Callable[[Session], T]) -> T:
         try:
+            connection = self._idle.pop()
+        except IndexError:
             connection = self.engine.raw_connection()
-            try:
-                # A cursor left open would outlive its connection in a traceback, and keep SQLite's write lock.
-                with closing(connection.cursor()) as cursor:
-                    yield Session(self, cursor)
-            except ApiError:
-                connection.rollback()
-                raise
-            except BaseException:
-                connection.invalidate()  # closing it rolls back, whatever state it is in
-                raise
-            finally:
-                connection.close()
-        except (driver.DataError, driver.IntegrityError):
+        try:
+            # A cursor left open would outlive its connection in a traceback, and keep SQLite's write lock.
+            with closing(connection.cursor()) as cursor:
+                result = work(Session(self, cursor))
+        except ApiError:
+            connection.rollback()
+            self._idle.append(connection)
             raise
-        except driver.Error as error:
-            self.engine.dispose()  # after a restart, the idle connections are dead too
-            raise UnavailableError(str(error).strip().partition("\n")[0]) from error
+        except BaseException:
+            connection.invalidate()  # closing it rolls back, whatever state it is in
+            raise
+        self._idle.append(connection)
+        return result
+
+
+def _truncate_log(session: Session) -> bool:
+    session.cursor.execute("PRAGMA busy_timeout = 20")
+    session.cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    busy = session.cursor.fetchall()[0][0]
+    session.cursor.execute("PRAGMA busy_timeout = 1000")
+    return not busy
 
 
 def sqlite_file(url: str) -> Path | None:

@@ -1,6 +1,7 @@
 """What is written about a request: its saved progress, what it holds, and its settlement."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -90,7 +91,13 @@ FILED_BY = ("id", "project", "key_id", "user_id", "model", "day")
 
 
 def timestamp(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).isoformat("T", "milliseconds")[:-6] + "Z"
+    second, ms = divmod(round(at * 1e6) // 1000, 1000)
+    return f"{_to_the_second(second)}.{ms:03}Z"
+
+
+@lru_cache(maxsize=2)
+def _to_the_second(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).isoformat()[:-6]
 
 
 def _elapsed_ms(start: float, end: float) -> int:

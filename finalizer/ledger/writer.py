@@ -80,15 +80,18 @@ class Writer:
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._watch_deadlines)
+            crowded = False
             while True:
                 if not self._queue:
                     self._arrived = trio.Event()
                     await self._arrived.wait()
-                if len(self._queue) < _BATCH:
+                if crowded and len(self._queue) < _BATCH:
                     # Other tasks may add to the batch while they have work to do. An idle worker does not wait.
                     with trio.move_on_at(self._queue[0].queued_at + _GATHER_S):
                         await wait_all_tasks_blocked()
+                crowded = len(self._queue) > 1
                 await self._commit_next()
+                crowded = crowded or bool(self._queue)
 
     async def flush(self) -> None:
         """Gives the queue its usual wait, then spools what is left."""
