@@ -37,6 +37,7 @@ class SseDecoder(ChatDecoder, Generic[Event]):
 
     def __init__(self, answer: Answer, provider: str) -> None:
         super().__init__(answer, provider)
+        self._decode = self.events.decode
         self._partial = bytearray()
         self._name = b""
         self._data = bytearray()
@@ -71,27 +72,27 @@ class SseDecoder(ChatDecoder, Generic[Event]):
                 rest = rest[bare_return + 1 :]
             self._hold(self._partial, rest)
 
-        decode, take, silent, plain = self.events.decode, self._event, self.silent, self._between_events
         for line in lines:
-            if plain:
-                if line[:5] == b"data:":
-                    payload = line[5:]
+            if self._between_events:
+                if not line:
+                    continue
+                if (payload := line.removeprefix(b"data:")) != line:
                     try:
-                        event = decode(payload)
+                        event = self._decode(payload)
                     except UNREADABLE:
                         pass
                     else:
-                        take(event, payload)
+                        self._event(event, payload)
                         if self.complete:
                             return
                         continue
-                elif line in silent:
+                elif line in self.silent:
                     continue
             for piece in line.splitlines() or (b"",):
                 self._line(piece)
                 if self.complete:
                     return
-            plain = self._between_events = not (self._name or self._data or self._document)
+            self._between_events = not (self._name or self._data or self._document)
 
     def _line(self, line: bytes) -> None:
         line = line.removeprefix(b"\xef\xbb\xbf").lstrip()  # some vendors send blanks while they wait

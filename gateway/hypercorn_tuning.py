@@ -236,16 +236,19 @@ class Connection:
     def write(self, data: bytes) -> bool:
         """Send part of a streamed body, which h11 need not see. True if the client is behind, and needs `drain`."""
         try:
-            return self.wire.send(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+            return self.wire.send(self._frame(data))
         except OSError:
             self.lose()
             return False
 
     async def finish_response(self, last_part: bytes = b"") -> None:
         if last_part and not self.gone:
-            self.wire.queue(b"%x\r\n%b\r\n" % (len(last_part), last_part) if self._chunked else last_part)
+            self.wire.queue(self._frame(last_part))
         self._send_now({"type": "http.response.body"})
         await self.drain()
+
+    def _frame(self, data: bytes) -> bytes:
+        return b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data
 
     def _send_now(self, message: dict[str, Any]) -> None:
         """ASGI's `send`. Here that only queues bytes and never waits, so it is run to its end in one step."""

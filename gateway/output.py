@@ -23,6 +23,7 @@ class Output:
         self.connection = exchange.connection
         self.committed = self.started = False
         self.written_at = trio.current_time()
+        self._rendered: list[bytes] | None = None
 
     def send(self, deltas: list[Delta], now: float) -> bool:
         """Write the deltas of one read at once. True if the client is behind."""
@@ -50,11 +51,13 @@ class Output:
         return stream.start(self._meter)
 
     def render(self, charge: Charge) -> bytes:
-        return b"".join(self._format.whole(self._meter, charge))
+        """The whole reply in one piece, for an `Idempotency-Key` to keep. The client is sent the same bytes."""
+        self._rendered = [b"".join(self._format.whole(self._meter, charge))]
+        return self._rendered[0]
 
     async def succeed(self, charge: Charge) -> None:
         if self.stream is None:
-            await self._exchange.respond(200, self._format.whole(self._meter, charge))
+            await self._exchange.respond(200, self._rendered or self._format.whole(self._meter, charge))
         else:
             opening = b"" if self.started else self._start(self.stream)
             await self.connection.finish_response(opening + self.stream.end(self._meter, charge))

@@ -1,4 +1,4 @@
-"""Quart-Trio without the work for what this app does not have: hosts, request hooks and Quart's own body."""
+"""Quart-Trio without the work for what this app does not have: hosts, sessions, request hooks and Quart's own body."""
 
 from functools import lru_cache
 from typing import Any
@@ -13,7 +13,7 @@ from werkzeug.routing import MapAdapter
 
 
 class LeanQuart(QuartTrio):
-    """Headers and the body are on the `Exchange`, not on Quart's request. No hook runs before a request."""
+    """Headers and the body are on the `Exchange`, not on Quart's request. No hook runs around a request."""
 
     def __init__(self) -> None:
         super().__init__("roadie", static_folder=None, root_path=".")
@@ -31,6 +31,9 @@ class LeanQuart(QuartTrio):
 
     async def preprocess_request(self, *_: Any, **__: Any) -> None:
         return None
+
+    async def process_response(self, response: Any, *_: Any, **__: Any) -> Any:
+        return response
 
     async def do_teardown_request(self, *_: Any, **__: Any) -> None:
         return None

@@ -170,8 +170,13 @@ class NativeChat(StreamFormat):
         return request
 
     def deltas(self, deltas: Sequence[Delta | Record]) -> bytes:
-        lines = _encoder.encode_lines(deltas)
-        return lines if self._ndjson else b"data: %b\n\n" % lines[:-1].replace(b"\n", b"\n\ndata: ")
+        if self._ndjson:
+            return _encoder.encode_lines(deltas)
+        if len(deltas) == 1:
+            data = _encoder.encode(deltas[0])
+        else:
+            data = _encoder.encode_lines(deltas)[:-1].replace(b"\n", b"\n\ndata: ")
+        return b"data: %b\n\n" % data
 
     def start(self, meter: Meter) -> bytes:
         last = meter.attempts[-1]
