@@ -116,6 +116,11 @@ def _is_json(fragments: list[str]) -> bool:
     return True
 
 
+def _unless_placeholder(arguments: str) -> str:
+    """Some vendors send `{}` ahead of the real arguments. A call that gets no others has it back at the end."""
+    return "" if arguments.strip() == "{}" else arguments
+
+
 class OpenAIChatDecoder(SseDecoder[Chunk]):
     events = lenient.decoder_of(Chunk)
 
@@ -224,11 +229,12 @@ class OpenAIChatDecoder(SseDecoder[Chunk]):
             arguments = msgspec.json.encode(arguments).decode()
         slot = self._slot(fragment, function.name, arguments)
         if slot.call:
-            self._arguments(slot.call, arguments)
+            self._arguments(slot.call, arguments if slot.call.has_arguments else _unless_placeholder(arguments))
             return
         slot.early_arguments.append(arguments)
         if function.name:
-            slot.call = self._open_call(slot.id, function.name, "".join(slot.early_arguments), self._replay(fragment))
+            so_far = _unless_placeholder("".join(slot.early_arguments))
+            slot.call = self._open_call(slot.id, function.name, so_far, self._replay(fragment))
 
     def _slot(self, fragment: Fragment, name: str | None, arguments: str) -> Slot:
         """A call is known by its index; failing that by its id; failing that, it is the latest."""
