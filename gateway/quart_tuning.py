@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
-from quart import Request
+from quart import Request, Response
 from quart.wrappers.base import BaseRequestWebsocket
 from quart_trio import QuartTrio
 from quart_trio.wrappers import TrioRequest
@@ -32,8 +32,9 @@ class LeanQuart(QuartTrio):
     async def preprocess_request(self, *_: Any, **__: Any) -> None:
         return None
 
-    async def process_response(self, response: Any, *_: Any, **__: Any) -> Any:
-        return response
+    async def process_response(self, first: Any, second: Any = None) -> Any:
+        """Quart 0.22 passes the response and then the context. Quart 0.23 passes them the other way round."""
+        return first if isinstance(first, Response) else second
 
     async def do_teardown_request(self, *_: Any, **__: Any) -> None:
         return None
