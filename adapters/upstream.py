@@ -127,7 +127,7 @@ class Upstream:
             url, host, transport = self._locate(call.url)
         except httpx.InvalidURL as error:
             raise ProviderError("unreachable", "target", f"has no valid address: {error}") from error
-        headers = [(b"host", host), (b"accept-encoding", b"identity"), (b"user-agent", b"roadie"), *call.headers]
+        headers = [(b"host", host), (b"accept-encoding", b"identity"), *call.headers]
         if call.body:
             headers.append((b"content-length", b"%d" % len(call.body)))
         body, call.body = _RequestBody(call.body, on_sent), b""

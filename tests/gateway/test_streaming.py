@@ -162,3 +162,9 @@ def test_models_lists_routes_and_their_targets(launch):
 def test_reasoning_is_turned_off_only_where_a_model_has_it(gateway, provider, model, sent):
     assert gateway.chat(f"openai/{model}", reasoning={"effort": "none"}).status_code == 200
     assert provider.calls(model)[-1].body.get("reasoning_effort") == sent
+
+
+def test_a_provider_is_sent_one_user_agent(gateway, provider):
+    model = provider.script(text("a"), done())
+    assert gateway.chat(f"chat/{model}").status_code == 200
+    assert provider.calls(model)[0].headers["user-agent"] == "roadie-gateway"

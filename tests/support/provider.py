@@ -169,7 +169,10 @@ class ScriptedProvider:
             if event is h11.NEED_DATA:
                 http.receive_data(await stream.receive_some(1 << 20))
             elif isinstance(event, h11.Request):
-                path, headers = event.target.decode(), {k.decode(): v.decode() for k, v in event.headers}
+                path, headers = event.target.decode(), {}
+                for name, value in event.headers:  # as in HTTP, a repeated header is one list
+                    earlier = headers.get(name.decode())
+                    headers[name.decode()] = value.decode() if earlier is None else f"{earlier}, {value.decode()}"
             elif isinstance(event, h11.Data):
                 pieces.append(event.data)
             else:
