@@ -84,13 +84,7 @@ class Database:
 
     def read(self, work: Callable[[Session], T]) -> T:
         """Each statement sees the latest commit, and holds no lock."""
-        try:
-            return self._on_connection(work)
-        except (self._driver.DataError, self._driver.IntegrityError):
-            raise
-        except self._driver.Error as error:
-            self.close()  # after a restart, the idle connections are dead too
-            raise UnavailableError(str(error).strip().partition("\n")[0]) from error
+        return self._run(work)
 
     def write(self, work: Callable[[Session], T]) -> T:
         """One transaction, under the ledger's write lock."""
@@ -101,11 +95,11 @@ class Database:
             session.cursor.execute("COMMIT")
             return result
 
-        return self.read(transaction)
+        return self._run(transaction)
 
     def scrub(self) -> bool:
         """Empties SQLite's log, which keeps copies of deleted rows. False if it is in use just now."""
-        return self.file is None or self.read(_truncate_log)
+        return self.file is None or self._run(_truncate_log)
 
     def close(self) -> None:
         """Closes the idle connections. Later work opens new ones."""
@@ -113,6 +107,15 @@ class Database:
             while True:
                 self._idle.pop().close()
         self.engine.dispose()
+
+    def _run(self, work: Callable[[Session], T]) -> T:
+        try:
+            return self._on_connection(work)
+        except (self._driver.DataError, self._driver.IntegrityError):
+            raise
+        except self._driver.Error as error:
+            self.close()  # after a restart, the idle connections are dead too
+            raise UnavailableError(str(error).strip().partition("\n")[0]) from error
 
     def _on_connection(self, work: Callable[[Session], T]) -> T:
         try:
