@@ -16,6 +16,10 @@ Permission = Literal["stored_objects", "priced_options"]
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 TokenCount = Annotated[int, Meta(ge=1, le=100_000_000)]
+ModelName = Annotated[str, Meta(min_length=1, max_length=2048)]
+Temperature = Annotated[float, Meta(ge=0, le=2)]
+TopP = Annotated[float, Meta(ge=0, le=1)]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Shape(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -114,7 +118,7 @@ class ResponseFormat(Shape):
 
 
 class Reasoning(Shape):
-    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    effort: Effort | None = None
     budget_tokens: TokenCount | None = None
     """In place of `effort`. Each protocol turns one into the other as it needs."""
     include: bool = False
@@ -126,7 +130,7 @@ class EndUser(Shape):
 
 
 class BaseRequest(Shape, kw_only=True):
-    model: Annotated[str, Meta(min_length=1, max_length=2048)]
+    model: ModelName
     stream: bool = False
     user: EndUser | Name | None = None
     metadata: dict[str, Any] | None = None
@@ -136,13 +140,17 @@ class BaseRequest(Shape, kw_only=True):
 class ChatRequest(BaseRequest, kw_only=True):
     messages: Annotated[list[Message], Meta(min_length=1)]
     max_output_tokens: TokenCount | None = None
-    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
-    top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
+    temperature: Temperature | None = None
+    top_p: TopP | None = None
     stop: str | list[str] | None = None
     tools: list[Tool] | None = None
     tool_choice: Literal["none", "auto", "required"] | NamedToolChoice | None = None
     response_format: ResponseFormat | None = None
     reasoning: Reasoning | None = None
+
+    @property
+    def shows_reasoning(self) -> bool:
+        return self.reasoning is not None and self.reasoning.include
 
 
 class EmbeddingsRequest(BaseRequest, kw_only=True):

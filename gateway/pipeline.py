@@ -81,7 +81,7 @@ def _meter(exchange: Exchange, router: Router, caller: Caller, format: Format, p
 
 def _wants_reasoning(meter: Meter) -> bool:
     request = meter.prompt.request()
-    return isinstance(request, ChatRequest) and request.reasoning is not None and request.reasoning.include
+    return isinstance(request, ChatRequest) and request.shows_reasoning
 
 
 def _end_user(caller: Caller, request: Request) -> EndUser | None:

@@ -102,7 +102,7 @@ class AnthropicMessages(StreamFormat):
 
     def decode(self, body: bytes) -> ChatRequest:
         request = decode_messages(body, self._betas)
-        self._with_reasoning = request.reasoning is not None and request.reasoning.include
+        self._with_reasoning = request.shows_reasoning
         return request
 
     def start(self, meter: Meter) -> bytes:

@@ -10,13 +10,16 @@ from adapters.request import (
     Function,
     FunctionName,
     JsonSchema,
+    ModelName,
     Name,
     NamedToolChoice,
     Reasoning,
     ResponseFormat,
     Shape,
+    Temperature,
     TokenCount,
     Tool,
+    TopP,
 )
 from gateway.formats.anthropic_content import CacheMarker, TextBlock, Turn, messages_of
 from gateway.formats.decoding import check_depth, decode_json, invalid
@@ -70,13 +73,13 @@ class _UsualOptions(Shape, kw_only=True):
 class MessagesRequest(_UsualOptions, kw_only=True):
     """Any other field is an option for the provider that answers."""
 
-    model: Annotated[str, Meta(min_length=1, max_length=2048)]
+    model: ModelName
     messages: Annotated[list[Turn], Meta(min_length=1)]
     system: str | list[TextBlock] | None = None
     stream: bool = False
     max_tokens: TokenCount | None = None
-    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
-    top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
+    temperature: Temperature | None = None
+    top_p: TopP | None = None
     stop_sequences: list[str] | None = None
     tools: list[ToolDefinition] | None = None
     tool_choice: MessagesToolChoice | None = None

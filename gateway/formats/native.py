@@ -12,7 +12,7 @@ from finalizer.meter import Meter
 from finalizer.receipt import BilledUsage, Charge, Cost, Record
 from gateway.formats.base import Format, StreamFormat
 from gateway.formats.decoding import decode_json
-from gateway.formats.drop_in import with_options
+from gateway.formats.drop_in import frames, with_options
 from gateway.formats.errors import ErrorDetail, error_detail
 
 _NDJSON = b"application/x-ndjson"
@@ -166,17 +166,11 @@ class NativeChat(StreamFormat):
 
     def decode(self, body: bytes) -> ChatRequest:
         request = decode_json(_chat, body)
-        self._with_reasoning = request.reasoning is not None and request.reasoning.include
+        self._with_reasoning = request.shows_reasoning
         return request
 
     def deltas(self, deltas: Sequence[Delta | Record]) -> bytes:
-        if self._ndjson:
-            return _encoder.encode_lines(deltas)
-        if len(deltas) == 1:
-            data = _encoder.encode(deltas[0])
-        else:
-            data = _encoder.encode_lines(deltas)[:-1].replace(b"\n", b"\n\ndata: ")
-        return b"data: %b\n\n" % data
+        return _encoder.encode_lines(deltas) if self._ndjson else frames(b"data: ", deltas, b"\n\n")
 
     def start(self, meter: Meter) -> bytes:
         last = meter.attempts[-1]

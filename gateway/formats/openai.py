@@ -96,7 +96,7 @@ class OpenAIChat(StreamFormat):
 
     def decode(self, body: bytes) -> ChatRequest:
         request, self._with_usage = decode_completion(body)
-        self._with_reasoning = request.reasoning is not None and request.reasoning.include
+        self._with_reasoning = request.shows_reasoning
         return request
 
     def start(self, meter: Meter) -> bytes:

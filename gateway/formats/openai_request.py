@@ -6,18 +6,22 @@ from msgspec import Meta, Struct
 
 from adapters.request import (
     ChatRequest,
+    Effort,
     EndUser,
     Function,
     FunctionCall,
     FunctionName,
     Message,
+    ModelName,
     NamedToolChoice,
     Reasoning,
     ResponseFormat,
     Shape,
+    Temperature,
     TokenCount,
     Tool,
     ToolCall,
+    TopP,
 )
 from gateway.formats.decoding import invalid
 from gateway.formats.drop_in import NULL, OpenDecoder, with_options
@@ -78,20 +82,20 @@ class _UsualOptions(Shape, kw_only=True):
 class CompletionRequest(_UsualOptions, kw_only=True):
     """Any other field is an option for the provider that answers."""
 
-    model: Annotated[str, Meta(min_length=1, max_length=2048)]
+    model: ModelName
     messages: Annotated[list[CompletionMessage], Meta(min_length=1)]
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     max_tokens: TokenCount | None = None
     max_completion_tokens: TokenCount | None = None
     n: Annotated[int, Meta(ge=1, le=1)] | None = None
-    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
-    top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
+    temperature: Temperature | None = None
+    top_p: TopP | None = None
     stop: str | list[str] | None = None
     tools: list[Tool] | None = None
     tool_choice: Literal["none", "auto", "required"] | CompletionToolChoice | None = None
     response_format: ResponseFormat | None = None
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    reasoning_effort: Effort | None = None
     reasoning: CompletionReasoning | None = None
     user: EndUser | Annotated[str, Meta(max_length=256)] | None = None
     metadata: dict[str, Any] | None = None
