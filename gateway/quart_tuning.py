@@ -4,12 +4,14 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
-from quart import Request, Response
+from quart import Request
 from quart.wrappers.base import BaseRequestWebsocket
 from quart_trio import QuartTrio
 from quart_trio.wrappers import TrioRequest
 from werkzeug.datastructures import Headers
 from werkzeug.routing import MapAdapter
+
+from gateway.exchange import ANSWERED
 
 
 class LeanQuart(QuartTrio):
@@ -32,9 +34,9 @@ class LeanQuart(QuartTrio):
     async def preprocess_request(self, *_: Any, **__: Any) -> None:
         return None
 
-    async def process_response(self, first: Any, second: Any = None) -> Any:
-        """Quart 0.22 passes the response and then the context. Quart 0.23 passes them the other way round."""
-        return first if isinstance(first, Response) else second
+    async def finalize_request(self, *args: Any, **kwargs: Any) -> Any:
+        """Quart 0.22 passes the handler's result and then the context. Quart 0.23 passes them the other way round."""
+        return ANSWERED if ANSWERED in args else await super().finalize_request(*args, **kwargs)
 
     async def do_teardown_request(self, *_: Any, **__: Any) -> None:
         return None
