@@ -27,7 +27,7 @@ class ChatDecoder(Decoder):
     def __init__(self, answer: Answer, provider: str) -> None:
         super().__init__(answer)
         self._provider = provider
-        self._emit = answer.deltas.append
+        self._deltas = answer.deltas
         self._reason: FinishReason | None = None
         self._call_ids: set[str] = set()
         self._unsettled: list[OpenCall] = []
@@ -68,15 +68,15 @@ class ChatDecoder(Decoder):
 
     def _text(self, text: str | None) -> None:
         if text:
-            self._emit(ContentDelta(text))
+            self._deltas.append(ContentDelta(text))
 
     def _reasoning(self, text: str | None) -> None:
         if text:
-            self._emit(ReasoningDelta(text))
+            self._deltas.append(ReasoningDelta(text))
 
     def _take_reasoning(self) -> str:
         """The reasoning text since this was last called."""
-        deltas = self.answer.deltas
+        deltas = self._deltas
         start, self._reasoning_from = self._reasoning_from, len(deltas)
         return "".join(delta.delta for delta in deltas[start:] if type(delta) is ReasoningDelta)
 
@@ -96,12 +96,14 @@ class ChatDecoder(Decoder):
         self._unsettled.append(call)
         if state:
             call_id = with_state(call_id, self._provider, state)
-        self._emit(ToolCallDelta(index=call.index, id=call_id, name=name, delta=self._release(call, arguments)))
+        self._deltas.append(
+            ToolCallDelta(index=call.index, id=call_id, name=name, delta=self._release(call, arguments))
+        )
         return call
 
     def _arguments(self, call: OpenCall, text: str) -> None:
         if text := text if call.has_arguments else self._release(call, text):
-            self._emit(ToolCallDelta(index=call.index, delta=text))
+            self._deltas.append(ToolCallDelta(index=call.index, delta=text))
 
     @staticmethod
     def _release(call: OpenCall, text: str) -> str:
@@ -117,7 +119,7 @@ class ChatDecoder(Decoder):
         for call in self._unsettled:
             if not call.has_arguments:
                 call.has_arguments = True
-                self._emit(ToolCallDelta(index=call.index, delta="{}"))
+                self._deltas.append(ToolCallDelta(index=call.index, delta="{}"))
         self._unsettled.clear()
 
     def _finish(self) -> None:

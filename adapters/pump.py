@@ -16,32 +16,32 @@ import outcome
 import trio
 from trio._core._run import GLOBAL_RUN_CONTEXT
 
-Step = Callable[[], bool]
+Step = Callable[[float], bool]
 
 _MOST_EVENTS = 1024
 
 
 async def attend(fd: int, step: Step) -> None:
-    """Call `step` whenever `fd` is readable, until it returns true or raises.
+    """Call `step` with trio's time whenever `fd` is readable, until it returns true or raises.
 
     A step runs outside any task. It may wake tasks and cancel scopes, but must neither block nor set a deadline.
     """
     if not hasattr(select, "epoll"):  # macOS and the BSDs
         await trio.lowlevel.wait_readable(fd)
-        while not step():
+        while not step(trio.current_time()):
             await trio.lowlevel.wait_readable(fd)
         return
     runner: Any = GLOBAL_RUN_CONTEXT.runner
     if type(pump := runner.io_manager._epoll) is not _Pump:
-        pump = runner.io_manager._epoll = _Pump(pump, runner.runq)
+        pump = runner.io_manager._epoll = _Pump(pump, runner.runq, runner.clock)
     await pump.park(fd, step)
 
 
 class _Pump:
     """Stands in for the epoll object that trio waits on, and keeps the events of parked sockets to itself."""
 
-    def __init__(self, epoll: "select.epoll", runnable: Sized) -> None:
-        self._epoll, self._runnable = epoll, runnable
+    def __init__(self, epoll: "select.epoll", runnable: Sized, clock: trio.abc.Clock) -> None:
+        self._epoll, self._runnable, self._clock = epoll, runnable, clock
         self.register, self.modify, self.unregister = epoll.register, epoll.modify, epoll.unregister
         self.close = epoll.close
         self._steps: dict[int, Step] = {}
@@ -52,12 +52,13 @@ class _Pump:
         poll, steps, until = self._epoll.poll, self._steps, monotonic() + timeout_s
         for_trio = []
         while events := poll(timeout_s, _MOST_EVENTS):
+            now = self._clock.current_time()
             for fd, flags in events:
                 if fd not in steps:
                     for_trio.append((fd, flags))
                     continue
                 try:
-                    if steps[fd]():
+                    if steps[fd](now):
                         self._wake(fd, outcome.Value(None))
                 except Exception as error:
                     self._wake(fd, outcome.Error(error))

@@ -72,13 +72,14 @@ class SseDecoder(ChatDecoder, Generic[Event]):
                 rest = rest[bare_return + 1 :]
             self._hold(self._partial, rest)
 
+        decode = self._decode
         for line in lines:
             if self._between_events:
                 if not line:
                     continue
                 if (payload := line.removeprefix(b"data:")) != line:
                     try:
-                        event = self._decode(payload)
+                        event = decode(payload)
                     except UNREADABLE:
                         pass
                     else:

@@ -8,6 +8,7 @@ import socket
 import ssl
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Self
 
@@ -16,12 +17,15 @@ import httpx
 import trio
 
 from adapters.pump import attend
-from adapters.wire import Wire
+from adapters.wire import READ_BYTES, Wire
 
 CONNECT_TIMEOUT_S = 10.0
 _IDLE_S = 30.0
 _TAIL_S = 1.0
 _MAX_UNPARSED_BYTES = 256 * 1024
+
+Take = Callable[[bytes, float], bool]
+"""Gets part of a body, and trio's time when it arrived."""
 
 _Origin = tuple[str, str, int | None]
 
@@ -31,6 +35,7 @@ class ResponseReader(httpx.AsyncByteStream):
 
     def __init__(self, transport: "StreamTransport", origin: _Origin, wire: Wire) -> None:
         self._transport, self._origin, self._wire = transport, origin, wire
+        self._recv = wire.recv
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
@@ -39,6 +44,7 @@ class ResponseReader(httpx.AsyncByteStream):
         self._unparsed_bytes = 0
         self._delimited = self._complete = self._reusable = False
         self._failure: Exception | None = None
+        self._take: Take | None = None
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers.append((name, value))
@@ -58,57 +64,55 @@ class ResponseReader(httpx.AsyncByteStream):
         if self.status and self._parser is not None:
             self._complete, self._reusable = True, self._parser.should_keep_alive() and not self._wire.unsent
 
-    def _absorb(self) -> None:
-        """Parse what has arrived. A failure waits in `_failure`, so that the body before it is delivered first."""
-        assert self._parser is not None
+    def _step(self, now: float, readable: bool = True) -> bool:
+        """Parse what has arrived, and pass it on. A failure waits until the body before it has been taken."""
+        recv, pieces, take = self._recv, self._pieces, self._take
         try:
-            if data := self._wire.poll():
-                self._parser.feed_data(data)
-                self._unparsed_bytes = 0 if self._pieces else self._unparsed_bytes + len(data)
-                if self._unparsed_bytes > _MAX_UNPARSED_BYTES:
-                    self._failure = httpx.DecodingError("the response's headers do not end")
-            elif data is None:
-                return
-            elif self.status and not self._delimited:
-                self._complete = True
-            else:
-                self._failure = httpx.ReadError("the connection closed before the response ended")
+            if data := recv(READ_BYTES) if readable else None:
+                self._parser.feed_data(data)  # type: ignore[union-attr]
+                self._unparsed_bytes = 0 if pieces else self._unparsed_bytes + len(data)
+            elif data is not None:
+                self._hung_up()
+        except BlockingIOError:
+            pass
         except OSError as error:
             self._failure = httpx.ReadError(str(error))
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self._failure = httpx.DecodingError(f"the response is not HTTP/1.1: {error}")
+        if take is None:
+            if self.status:
+                return True
+        elif pieces:
+            data = b"".join(pieces)
+            pieces.clear()
+            if take(data, now):
+                return True
+        if self._complete and take is not None:
+            take(b"", now)
+            return True
+        if self._failure is not None:
+            raise self._failure
+        if self._unparsed_bytes > _MAX_UNPARSED_BYTES:
+            raise httpx.DecodingError("the response's headers do not end")
+        return False
 
-    async def _read(self) -> None:
-        await trio.lowlevel.wait_readable(self._wire.fd)
-        self._absorb()
+    def _hung_up(self) -> None:
+        if self.status and not self._delimited:
+            self._complete = True
+        else:
+            self._failure = httpx.ReadError("the connection closed before the response ended")
 
     async def read_head(self) -> None:
-        while not self.status:
-            if self._failure is not None:
-                raise self._failure
-            await self._read()
+        await attend(self._wire.fd, self._step)
 
-    async def pump(self, take: Callable[[bytes], bool]) -> None:
+    async def pump(self, take: Take) -> None:
         """Give `take` the body as it arrives, and then `b""`, until it returns true."""
-        pieces = self._pieces
-
-        def step(readable: bool = True) -> bool:
-            if readable:
-                self._absorb()
-            if pieces:
-                data = b"".join(pieces)
-                pieces.clear()
-                if take(data):
-                    return True
-            if self._complete:
-                take(b"")
-                return True
-            if self._failure is not None:
-                raise self._failure
-            return False
-
-        if not step(readable=False):
-            await attend(self._wire.fd, step)
+        self._take = take
+        try:
+            if not self._step(trio.current_time(), readable=False):
+                await attend(self._wire.fd, self._step)
+        finally:
+            self._take = None
 
     def __aiter__(self) -> Self:
         return self
@@ -116,7 +120,7 @@ class ResponseReader(httpx.AsyncByteStream):
     async def __anext__(self) -> bytes:
         taken: list[bytes] = []
 
-        def take(data: bytes) -> bool:
+        def take(data: bytes, _now: float) -> bool:
             taken.append(data)
             return True
 
@@ -142,10 +146,8 @@ class ResponseReader(httpx.AsyncByteStream):
 
     async def _read_tail(self) -> None:
         try:
-            with trio.move_on_after(_TAIL_S):
-                while not self._complete and self._failure is None:
-                    await self._read()
-                    self._pieces.clear()
+            with trio.move_on_after(_TAIL_S), suppress(httpx.HTTPError):
+                await self.pump(lambda _data, _now: False)
         finally:
             await self.aclose()
 

@@ -15,7 +15,7 @@ import trio
 from adapters.demo import DEMO_HOST, DemoTransport
 from adapters.errors import ProviderError
 from adapters.protocol import Call
-from adapters.transport import CONNECT_TIMEOUT_S, ResponseReader, StreamTransport
+from adapters.transport import CONNECT_TIMEOUT_S, ResponseReader, StreamTransport, Take
 
 _MAX_ERROR_BYTES = 64 * 1024
 _ERROR_BODY_S = 2.0
@@ -71,10 +71,10 @@ class Reply:
         except httpx.HTTPError as error:
             raise _failure(error, sent=True) from error
 
-    async def pump(self, take: Callable[[bytes], bool]) -> None:
+    async def pump(self, take: Take) -> None:
         """Give `take` each `read` until it returns true, as it must at the end. This is the cheaper way to read."""
         if not isinstance(self._stream, ResponseReader):
-            while not take(await self.read()):
+            while not take(await self.read(), trio.current_time()):
                 pass
             return
         try:

@@ -7,16 +7,18 @@ is never cut in half. Every failure is an `OSError`.
 import socket
 import ssl
 from collections import deque
+from collections.abc import Callable
 
 import trio
 
-_READ_BYTES = 120_000  # below malloc's threshold for a fresh memory mapping
+READ_BYTES = 120_000  # below malloc's threshold for a fresh memory mapping
 _RECORD_BYTES = 16_384
 _JOIN_BYTES = 65_536
 
 
 class _Tls:
-    def __init__(self, context: ssl.SSLContext, server_name: str | None) -> None:
+    def __init__(self, connected: socket.socket, context: ssl.SSLContext, server_name: str | None) -> None:
+        self._socket = connected
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.session = context.wrap_bio(self.incoming, self.outgoing, server_name is None, server_name)
 
@@ -27,6 +29,14 @@ class _Tls:
             self.session.write(view[start : start + _RECORD_BYTES])
             records.append(self.outgoing.read())
         return records
+
+    def recv(self, most_bytes: int) -> bytes:
+        if data := self._socket.recv(most_bytes):
+            self.incoming.write(data)
+            if (plain := self.decrypt()) is None:
+                raise BlockingIOError
+            return plain
+        return data
 
     def decrypt(self) -> bytes | None:
         """`None` until a whole record has arrived; empty once the peer has closed."""
@@ -42,22 +52,24 @@ class _Tls:
 
 
 class Wire:
-    __slots__ = ("_tls", "fd", "socket", "unsent")
+    __slots__ = ("_tls", "fd", "recv", "socket", "unsent")
 
     def __init__(self, connected: trio.socket.SocketType) -> None:
         self.socket = socket.socket(connected.family, connected.type, connected.proto, connected.detach())
         self.socket.setblocking(False)
         self.fd = self.socket.fileno()
+        self.recv: Callable[[int], bytes] = self.socket.recv
+        """As a socket's: it raises `BlockingIOError` if nothing has arrived, and is empty at the end."""
         self._tls: _Tls | None = None
         self.unsent: deque[bytes | memoryview] = deque()
 
     async def start_tls(self, context: ssl.SSLContext, server_name: str | None) -> None:
         """Shake hands as a client of `server_name`, or as the server if there is none."""
-        tls = _Tls(context, server_name)
+        tls = _Tls(self.socket, context, server_name)
         while self._tls is None:
             try:
                 tls.session.do_handshake()
-                self._tls = tls
+                self._tls, self.recv = tls, tls.recv
             except ssl.SSLWantReadError:
                 pass
             self.unsent.append(tls.outgoing.read())
@@ -68,15 +80,11 @@ class Wire:
                 tls.incoming.write(data)
 
     def poll(self) -> bytes | None:
-        """What has arrived: `None` if nothing has, and empty at the end."""
+        """`recv`, with `None` if nothing has arrived."""
         try:
-            data = self.socket.recv(_READ_BYTES)
+            return self.recv(READ_BYTES)
         except BlockingIOError:
             return None
-        if self._tls is None or not data:
-            return data
-        self._tls.incoming.write(data)
-        return self._tls.decrypt()
 
     async def receive(self) -> bytes:
         data = self._tls.decrypt() if self._tls is not None and self._tls.incoming.pending else None

@@ -38,6 +38,8 @@ Headers = list[tuple[bytes, bytes]]
 MAX_BODY_BYTES = 32 * 1024 * 1024
 _LINGER_S = 5.0
 _CLOSING_GRACE_S = 1.0
+_CHUNK = b"%x\r\n%b\r\n"
+_UNCHUNKED = b"%.0a%b"  # prints nothing of the length
 
 log = logging.getLogger("roadie")
 
@@ -113,7 +115,8 @@ class Connection:
         self.last_response = False
         self._reading = trio.CancelScope(relative_deadline=self.settings.header_timeout_s)
         self._idle = True
-        self._chunked = False
+        self.chunk = _CHUNK
+        """Frames part of a streamed body, given its length and its bytes."""
         self._more_head = b""
 
     @classmethod
@@ -205,7 +208,7 @@ class Connection:
     ) -> Callable[[dict[str, Any]], Awaitable[None]]:
         """The part of Hypercorn's task group that its HTTP/1.1 protocol uses."""
         self.body = RequestBody()
-        self._chunked = scope["http_version"] == "1.1"
+        self.chunk = _CHUNK if scope["http_version"] == "1.1" else _UNCHUNKED
         self._app_send: Any = send
         self._nursery.start_soon(self._run_app, scope, send)
         return self.body.put
@@ -233,22 +236,15 @@ class Connection:
         """Part of a body whose length was given."""
         self._send_now({"type": "http.response.body", "body": data, "more_body": True})
 
-    def write(self, data: bytes) -> bool:
-        """Send part of a streamed body, which h11 need not see. True if the client is behind, and needs `drain`."""
-        try:
-            return self.wire.send(self._frame(data))
-        except OSError:
-            self.lose()
-            return False
+    def queue_chunk(self, data: bytes) -> None:
+        """Part of a streamed body, which h11 need not see."""
+        if data and not self.gone:
+            self.wire.queue(self.chunk % (len(data), data))
 
     async def finish_response(self, last_part: bytes = b"") -> None:
-        if last_part and not self.gone:
-            self.wire.queue(self._frame(last_part))
+        self.queue_chunk(last_part)
         self._send_now({"type": "http.response.body"})
         await self.drain()
-
-    def _frame(self, data: bytes) -> bytes:
-        return b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data
 
     def _send_now(self, message: dict[str, Any]) -> None:
         """ASGI's `send`. Here that only queues bytes and never waits, so it is run to its end in one step."""

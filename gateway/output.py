@@ -21,24 +21,32 @@ class Output:
         self._exchange, self._format, self._meter, self._with_reasoning = exchange, format, meter, with_reasoning
         self.stream = format if meter.stream and isinstance(format, StreamFormat) else None
         self.connection = exchange.connection
+        self._wire, self._chunk = self.connection.wire, self.connection.chunk
         self.committed = self.started = False
         self.written_at = trio.current_time()
         self._rendered: list[bytes] | None = None
 
     def send(self, deltas: list[Delta], now: float) -> bool:
         """Write the deltas of one read at once. True if the client is behind."""
-        if not self._with_reasoning and ReasoningDelta in map(type, deltas):
-            deltas = [delta for delta in deltas if type(delta) is not ReasoningDelta]
-        if self.stream is None or not deltas:
+        if (stream := self.stream) is None:
             return False
+        if not self._with_reasoning and (len(deltas) > 1 or type(deltas[0]) is ReasoningDelta):
+            deltas = [delta for delta in deltas if type(delta) is not ReasoningDelta]
+            if not deltas:
+                return False
         self.written_at = now
-        opening = b"" if self.started else self._start(self.stream)
-        return self.connection.write(opening + self.stream.deltas(deltas))
+        frames = stream.deltas(deltas) if self.started else self._start(stream) + stream.deltas(deltas)
+        try:
+            return self._wire.send(self._chunk % (len(frames), frames))
+        except OSError:
+            self.connection.lose()
+            return False
 
     def beat(self, stream: StreamFormat) -> None:
         self._commit(stream)
         self.written_at = trio.current_time()
-        self.connection.write(stream.heartbeat)
+        self.connection.queue_chunk(stream.heartbeat)
+        self.connection.flush()
 
     def _commit(self, stream: StreamFormat) -> None:
         if not self.committed:

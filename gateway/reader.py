@@ -10,6 +10,7 @@ from math import inf
 import trio
 
 from adapters.errors import ProviderError, UnsupportedError
+from adapters.events import Delta
 from adapters.protocol import Decoder
 from adapters.providers import Provider
 from adapters.target import Target
@@ -32,6 +33,10 @@ class Reader:
         self._waiting: trio.CancelScope | None = None
         self._able: Target | None = None
         self._answering = False
+        self._decoder: Decoder
+        self._deltas: list[Delta]
+        self._passed = self._progress = 0
+        self._room = inf
         self.progress_at = trio.current_time()
         """When the provider last showed work. Infinite while it is the client that holds things up."""
 
@@ -136,39 +141,39 @@ class Reader:
         return reply, decoder
 
     async def _pass_on(self, reply: Reply, decoder: Decoder, attempt: Attempt) -> None:
-        output, deltas, clock = self._output, attempt.answer.deltas, trio.lowlevel.current_clock().current_time
-        passed = progress = 0
-        room = MAX_CHAT_BYTES if self._meter.operation == "chat" else inf
-
-        def take(data: bytes) -> bool:
-            """One read becomes one write. True when the answer has ended, or the client is behind."""
-            nonlocal passed, progress, room
-            if data:
-                decoder.feed(data)
-                room -= len(data)
-            else:
-                decoder.end()
-            now, behind = clock(), False
-            if decoder.progress != progress:
-                progress, self.progress_at = decoder.progress, now
-            if len(deltas) > passed:
-                if not passed:
-                    attempt.first_output_at = time.time()
-                behind, passed = output.send(deltas[passed:], now), len(deltas)
-            return behind or decoder.complete or decoder.failure is not None or room < 0
-
+        self._decoder, self._deltas = decoder, attempt.answer.deltas
+        self._passed = self._progress = 0
+        self._room = MAX_CHAT_BYTES if self._meter.operation == "chat" else inf
         while True:
-            await reply.pump(take)
+            await reply.pump(self._take)
             if decoder.failure is not None:
                 raise decoder.failure
             if decoder.complete:
                 attempt.complete = True
                 return
-            if room < 0:
+            if self._room < 0:
                 raise ProviderError("malformed", "target", f"the answer is past {MAX_CHAT_BYTES >> 20} MiB")
             self.progress_at = inf
-            await output.connection.drain()
-            self.progress_at = clock()
+            await self._output.connection.drain()
+            self.progress_at = trio.current_time()
+
+    def _take(self, data: bytes, now: float) -> bool:
+        """One read becomes one write. True when the answer has ended, or the client is behind."""
+        decoder = self._decoder
+        if data:
+            decoder.feed(data)
+            self._room -= len(data)
+        else:
+            decoder.end()
+        if decoder.progress != self._progress:
+            self._progress, self.progress_at = decoder.progress, now
+        if new := self._deltas[self._passed :]:
+            if not self._passed:
+                self._meter.attempts[-1].first_output_at = time.time()
+            self._passed += len(new)
+            if self._output.send(new, now):
+                return True
+        return decoder.complete or decoder.failure is not None or self._room < 0
 
 
 def _is_refusal(error: ProviderError, attempt: Attempt) -> bool:

@@ -97,7 +97,7 @@ class AnthropicDecoder(SseDecoder[Event], ThinkingDecoder):
         kind, delta = event.type, event.delta
         if kind == "content_block_delta" and delta:
             if delta.text:
-                self._emit(ContentDelta(delta.text))
+                self._deltas.append(ContentDelta(delta.text))
             elif delta.thinking:
                 self._reasoning(delta.thinking)
             elif delta.signature:
@@ -121,7 +121,7 @@ class AnthropicDecoder(SseDecoder[Event], ThinkingDecoder):
         self.progress += 1
 
     def _message(self, message: Message) -> None:
-        if self.answer.deltas and message.id != self._opening.id:
+        if self._deltas and message.id != self._opening.id:
             raise refusals.dropped()  # something on the way has lost the answer, and begun another in its place
         self._opening = message
         self._identify(message.id, message.model)

@@ -95,7 +95,7 @@ class BedrockDecoder(ThinkingDecoder):
         if self._document or (not self.progress and not self._frames.partial and data.startswith(b"{")):
             self._hold(self._document, data)
             return
-        decode, emit = _events.decode, self._emit
+        decode, emit = _events.decode, self._deltas.append
         for name, payload in self._frames.read(data):
             try:
                 event = decode(payload)

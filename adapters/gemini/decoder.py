@@ -104,7 +104,7 @@ class GeminiDecoder(SseDecoder[Chunk]):
                     if self._reason and _is_output(part):
                         self._reason, self.answer.usage.final = None, False
                     if part.text and not part.thought:
-                        self._emit(ContentDelta(part.text))
+                        self._deltas.append(ContentDelta(part.text))
                     elif part.functionCall:
                         self._function_call(part.functionCall, part.thoughtSignature)
                     else:

@@ -144,7 +144,7 @@ class OpenAIChatDecoder(SseDecoder[Chunk]):
                 and not (choice.finish_reason or choice.index or choice.error or len(choices) > 1)
                 and not (delta.tool_calls or delta.reasoning_content or delta.reasoning or delta.reasoning_details)
             ):
-                self._emit(ContentDelta(text))
+                self._deltas.append(ContentDelta(text))
                 self.progress += 1
                 return
         self._chunk(event, payload)
@@ -157,7 +157,7 @@ class OpenAIChatDecoder(SseDecoder[Chunk]):
         if figures:
             record(figures, usage)
         failure = chunk.error or (chunk.x_groq and chunk.x_groq.error)
-        emitted = len(self.answer.deltas)
+        emitted = len(self._deltas)
         for choice in chunk.choices or ():
             if not choice.index:
                 failure = failure or choice.error
@@ -167,11 +167,11 @@ class OpenAIChatDecoder(SseDecoder[Chunk]):
         if figures:
             self._usage_is_current = usage.input_tokens is not None and usage.output_tokens is not None
             usage.final = self._usage_is_current and bool(self._reason or failure)
-        elif len(self.answer.deltas) > emitted:
+        elif len(self._deltas) > emitted:
             self._usage_is_current = usage.final = False
         if failure:
             raise refusals.from_event(msgspec.json.encode({"error": failure}))
-        self._only_text_matters = bool(self.answer.deltas) and not self._usage_is_current
+        self._only_text_matters = bool(self._deltas) and not self._usage_is_current
 
     def _heading(self, payload: bytes) -> None:
         if heading := lenient.decode(_headings, payload):
@@ -182,9 +182,9 @@ class OpenAIChatDecoder(SseDecoder[Chunk]):
 
     def _choice(self, choice: Choice) -> None:
         if delta := choice.delta:
-            emitted = len(self.answer.deltas)
+            emitted = len(self._deltas)
             self._delta(delta)
-            if len(self.answer.deltas) > emitted or delta.tool_calls or delta.reasoning_details:
+            if len(self._deltas) > emitted or delta.tool_calls or delta.reasoning_details:
                 self.progress += 1
         if choice.finish_reason:
             self.progress += 1
@@ -276,7 +276,7 @@ class OpenAIChatDecoder(SseDecoder[Chunk]):
 
     def _has_cut_call(self) -> bool:
         calls: dict[int, list[str]] = {}
-        for delta in self.answer.deltas:
+        for delta in self._deltas:
             if type(delta) is ToolCallDelta and delta.delta:
                 calls.setdefault(delta.index, []).append(delta.delta)
         return not all(map(_is_json, calls.values()))

@@ -84,7 +84,7 @@ class ResponsesDecoder(SseDecoder[Event]):
         kind = event.type
         if kind == _TEXT or kind == "response.refusal.delta":
             if event.delta:
-                self._emit(ContentDelta(event.delta))
+                self._deltas.append(ContentDelta(event.delta))
                 self._text_streamed = True
         elif kind in _REASONING:
             self._reasoning(event.delta)

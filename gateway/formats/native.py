@@ -170,7 +170,11 @@ class NativeChat(StreamFormat):
         return request
 
     def deltas(self, deltas: Sequence[Delta | Record]) -> bytes:
-        return _encoder.encode_lines(deltas) if self._ndjson else frames(b"data: ", deltas, b"\n\n")
+        if self._ndjson:
+            return _encoder.encode_lines(deltas)
+        if len(deltas) == 1:
+            return b"data: %b\n\n" % _encoder.encode(deltas[0])
+        return frames(b"data: ", deltas, b"\n\n")
 
     def start(self, meter: Meter) -> bytes:
         last = meter.attempts[-1]
