@@ -43,6 +43,8 @@ class SseDecoder(ChatDecoder, Generic[Event]):
         self._data = bytearray()
         self._document = bytearray()
         self._between_events = True
+        self._expects_text = False
+        """Whether to offer the next event to `_take_text`."""
 
     @abstractmethod
     def _event(self, event: Event, payload: bytes) -> None: ...
@@ -50,6 +52,10 @@ class SseDecoder(ChatDecoder, Generic[Event]):
     @abstractmethod
     def _whole_reply(self, payload: bytes) -> None:
         """Take a reply that is one JSON object, from a server that does not stream."""
+
+    def _take_text(self, payload: bytes) -> bool:
+        """Take an event if all it does is add text, for a protocol that can tell that faster than `_event`."""
+        return False
 
     def _done_marker(self) -> None:
         """Take `data: [DONE]`."""
@@ -65,6 +71,10 @@ class SseDecoder(ChatDecoder, Generic[Event]):
             self._hold(self._partial, b"", data.find(b"\n"))
             data = b"".join((self._partial, data))
             self._partial.clear()
+        elif self._expects_text and self._between_events:  # while a model writes, most reads are one such event
+            line, _, rest = data.partition(b"\n")
+            if rest == b"\n" and (payload := line.removeprefix(b"data:")) != line and self._take_text(payload):
+                return
         lines = data.split(b"\n")
         if rest := lines.pop():
             if (bare_return := rest.rfind(b"\r", 0, -1)) >= 0:
@@ -72,14 +82,15 @@ class SseDecoder(ChatDecoder, Generic[Event]):
                 rest = rest[bare_return + 1 :]
             self._hold(self._partial, rest)
 
-        decode = self._decode
         for line in lines:
             if self._between_events:
                 if not line:
                     continue
                 if (payload := line.removeprefix(b"data:")) != line:
+                    if self._expects_text and self._take_text(payload):
+                        continue
                     try:
-                        event = decode(payload)
+                        event = self._decode(payload)
                     except UNREADABLE:
                         pass
                     else:

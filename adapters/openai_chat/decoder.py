@@ -3,7 +3,7 @@
 The answer is whole at `[DONE]`, or at a clean end of body after a finish reason: each is missing at some vendor.
 """
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -79,6 +79,32 @@ class Chunk(Reply):
     x_groq: Groq | None = None
 
 
+class TextDelta(Reply):
+    content: Annotated[str, msgspec.Meta(min_length=1)]
+    tool_calls: tuple[()] | None = None
+    reasoning_content: Literal[""] | None = None
+    reasoning: Literal[""] | None = None
+    reasoning_details: tuple[()] | None = None
+    refusal: Literal[""] | None = None
+    function_call: None = None
+
+
+class TextChoice(Reply):
+    delta: TextDelta
+    index: Literal[0] | None = None
+    finish_reason: Literal[""] | None = None
+    error: None = None
+
+
+class TextChunk(Reply):
+    """A `Chunk` with text and nothing else. Any other fails to decode as this."""
+
+    choices: tuple[TextChoice]
+    usage: None = None
+    error: None = None
+    x_groq: None = None
+
+
 class Heading(Reply):
     """Every chunk repeats these, so they are decoded apart, and seldom."""
 
@@ -96,6 +122,7 @@ class WholeReply(Chunk):
     choices: list[WholeChoice] | None = None  # type: ignore[assignment]
 
 
+_decode_text = msgspec.json.Decoder(TextChunk).decode
 _headings = lenient.decoder_of(Heading)
 _whole_replies = lenient.decoder_of(WholeReply)
 
@@ -126,30 +153,20 @@ class OpenAIChatDecoder(SseDecoder[Chunk]):
 
     def __init__(self, answer: Answer, provider: str) -> None:
         super().__init__(answer, provider)
-        self._only_text_matters = False
         self._slots: dict[int | str | None, Slot] = {}
         self._details: list[list[ReasoningDetail]] = []
         self._replays_reasoning = False
         self._usage_is_current = False
 
-    def _event(self, event: Chunk, payload: bytes) -> None:
-        choices = event.choices
-        if choices and self._only_text_matters and not (event.usage or event.error or event.x_groq):
-            choice = choices[0]
-            delta = choice.delta
-            if (
-                delta
-                and type(text := delta.content) is str
-                and text
-                and not (choice.finish_reason or choice.index or choice.error or len(choices) > 1)
-                and not (delta.tool_calls or delta.reasoning_content or delta.reasoning or delta.reasoning_details)
-            ):
-                self._deltas.append(ContentDelta(text))
-                self.progress += 1
-                return
-        self._chunk(event, payload)
+    def _take_text(self, payload: bytes) -> bool:
+        try:
+            self._deltas.append(ContentDelta(_decode_text(payload).choices[0].delta.content))
+        except UNREADABLE:
+            return False
+        self.progress += 1
+        return True
 
-    def _chunk(self, chunk: Chunk, payload: bytes) -> None:
+    def _event(self, chunk: Chunk, payload: bytes) -> None:
         figures = chunk.usage or (chunk.x_groq and chunk.x_groq.usage)
         if not self.progress or (figures and not chunk.choices) or not (chunk.choices or chunk.error):
             self._heading(payload)
@@ -171,7 +188,8 @@ class OpenAIChatDecoder(SseDecoder[Chunk]):
             self._usage_is_current = usage.final = False
         if failure:
             raise refusals.from_event(msgspec.json.encode({"error": failure}))
-        self._only_text_matters = bool(self._deltas) and not self._usage_is_current
+        wrote_text = len(self._deltas) > emitted and type(self._deltas[-1]) is ContentDelta
+        self._expects_text = wrote_text and not figures
 
     def _heading(self, payload: bytes) -> None:
         if heading := lenient.decode(_headings, payload):
@@ -297,6 +315,6 @@ class OpenAIChatDecoder(SseDecoder[Chunk]):
                 choice.delta = choice.message
                 for index, fragment in enumerate((choice.message and choice.message.tool_calls) or ()):
                     fragment.index = index
-            self._chunk(reply, payload)
+            self._event(reply, payload)
             if self._reason or any(choice.message for choice in reply.choices or ()):
                 self._finish()
