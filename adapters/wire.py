@@ -17,6 +17,8 @@ _JOIN_BYTES = 65_536
 
 
 class _Tls:
+    __slots__ = ("_socket", "incoming", "outgoing", "session")
+
     def __init__(self, connected: socket.socket, context: ssl.SSLContext, server_name: str | None) -> None:
         self._socket = connected
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -31,24 +33,21 @@ class _Tls:
         return records
 
     def recv(self, most_bytes: int) -> bytes:
-        if data := self._socket.recv(most_bytes):
-            self.incoming.write(data)
-            if (plain := self.decrypt()) is None:
-                raise BlockingIOError
-            return plain
-        return data
-
-    def decrypt(self) -> bytes | None:
-        """`None` until a whole record has arrived; empty once the peer has closed."""
-        pieces = []
+        """Raises `BlockingIOError` until a whole record has arrived."""
+        incoming, pieces = self.incoming, []
+        if not incoming.pending:  # or data came with the end of the handshake
+            if not (data := self._socket.recv(most_bytes)):
+                return data
+            incoming.write(data)
         try:
-            while self.incoming.pending:
-                pieces.append(piece := self.session.read(_RECORD_BYTES))
-                if not piece:
+            while piece := self.session.read(_RECORD_BYTES):
+                pieces.append(piece)
+                if not incoming.pending:
                     break
         except ssl.SSLWantReadError:
-            pass
-        return b"".join(pieces) if pieces else None
+            if not pieces:
+                raise BlockingIOError from None
+        return b"".join(pieces)
 
 
 class Wire:
@@ -87,7 +86,7 @@ class Wire:
             return None
 
     async def receive(self) -> bytes:
-        data = self._tls.decrypt() if self._tls is not None and self._tls.incoming.pending else None
+        data = self.poll() if self._tls is not None and self._tls.incoming.pending else None
         while data is None:
             await trio.lowlevel.wait_readable(self.fd)
             data = self.poll()
