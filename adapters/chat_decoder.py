@@ -24,6 +24,8 @@ class OpenCall(Struct, gc=False):
 class ChatDecoder(Decoder):
     """A subclass raises `ProviderError` to fail, and calls `_finish` when its protocol says the answer is whole."""
 
+    __slots__ = ("_deltas",)
+
     def __init__(self, answer: Answer, provider: str) -> None:
         super().__init__(answer)
         self._provider = provider

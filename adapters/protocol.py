@@ -26,6 +26,8 @@ class Decoder(ABC):
     Once `complete` or `failure` is set, the caller feeds nothing more.
     """
 
+    __slots__ = ("__dict__", "complete", "failure", "progress")
+
     def __init__(self, answer: Answer) -> None:
         self.answer = answer
         self.progress = 0

@@ -32,6 +32,8 @@ def silent_lines(*event_names: str) -> frozenset[bytes]:
 
 
 class SseDecoder(ChatDecoder, Generic[Event]):
+    __slots__ = ("_between_events", "_decode", "_expects_text", "_partial")
+
     events: msgspec.json.Decoder[Event]
     silent = silent_lines()
 

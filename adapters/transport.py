@@ -33,6 +33,8 @@ _Origin = tuple[str, str, int | None]
 class ResponseReader(httpx.AsyncByteStream):
     """One response on one connection. httptools calls the `on_*` methods."""
 
+    __slots__ = ("_complete", "_failure", "_parser", "_pieces", "_recv", "_take", "_unparsed_bytes")
+
     def __init__(self, transport: "StreamTransport", origin: _Origin, wire: Wire) -> None:
         self._transport, self._origin, self._wire = transport, origin, wire
         self._recv = wire.recv

@@ -17,6 +17,8 @@ _STREAM_HEADERS = ((b"cache-control", b"no-store"), (b"x-accel-buffering", b"no"
 class Output:
     """A reply without streaming is the same relay, with nothing written until the end."""
 
+    __slots__ = ("__dict__", "_chunk", "_wire", "_with_reasoning", "started", "stream", "written_at")
+
     def __init__(self, exchange: Exchange, format: Format, meter: Meter, with_reasoning: bool) -> None:
         self._exchange, self._format, self._meter, self._with_reasoning = exchange, format, meter, with_reasoning
         self.stream = format if meter.stream and isinstance(format, StreamFormat) else None

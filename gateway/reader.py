@@ -27,6 +27,8 @@ MAX_CHAT_BYTES = 256 * 1024 * 1024
 
 
 class Reader:
+    __slots__ = ("__dict__", "_decoder", "_deltas", "_output", "_passed", "_progress", "_room", "progress_at")
+
     def __init__(self, worker: Worker, router: Router, meter: Meter, output: Output, deadline: float) -> None:
         self._worker, self._router, self._meter, self._output, self._deadline = worker, router, meter, output, deadline
         self._plan = Plan(router.in_order(meter.targets), worker.config.streams.retries)

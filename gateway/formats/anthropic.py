@@ -93,6 +93,8 @@ class MessagesError(Struct, tag="error"):
 
 
 class AnthropicMessages(StreamFormat):
+    __slots__ = ("_blocks",)
+
     heartbeat = b'event: ping\ndata: {"type":"ping"}\n\n'
 
     def __init__(self, headers: dict[bytes, bytes]) -> None:

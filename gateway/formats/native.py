@@ -158,6 +158,8 @@ def _with_data(reply: EmbeddingsReply | ImagesReply, items: Sequence[object]) ->
 
 
 class NativeChat(StreamFormat):
+    __slots__ = ("_ndjson",)
+
     def __init__(self, headers: dict[bytes, bytes]) -> None:
         self._ndjson = _NDJSON in headers.get(b"accept", b"").lower()
         self._with_reasoning = False

@@ -90,6 +90,8 @@ class _CallFragment(Record, kw_only=True):
 
 
 class OpenAIChat(StreamFormat):
+    __slots__ = ("_before_text",)
+
     def __init__(self, headers: dict[bytes, bytes]) -> None:
         self._with_usage = self._with_reasoning = False
         self._open = self._before_text = b""
