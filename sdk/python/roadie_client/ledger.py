@@ -44,6 +44,7 @@ class UsageRow(Record, kw_only=True):
     day: str | None = None
     model: str | None = None
     key: str | None = None
+    key_name: str | None = None
     user: str | None = None
     outcome: str | None = None
     requests: int

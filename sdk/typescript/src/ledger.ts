@@ -41,6 +41,7 @@ export interface UsageRow {
   day?: string;
   model?: string;
   key?: string;
+  key_name?: string;
   user?: string;
   outcome?: Outcome;
   requests: number;
