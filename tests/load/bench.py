@@ -67,8 +67,9 @@ class Bench:
     async def measure(self, name, round_):
         """Each round starts with another gateway."""
         case = CASES[name]
+        peers = self._options.peers if case.peers and not (case.peers_once and round_) else ()
         with ExitStack() as stack:
-            subjects = [self._roadie(case, stack), *(self._options.peers if case.peers else ())]
+            subjects = [self._roadie(case, stack), *peers]
             turn = round_ % len(subjects)
             for subject in subjects[turn:] + subjects[:turn]:
                 if (name, subject.name) in self.failures:
@@ -86,9 +87,8 @@ class Bench:
     async def run(self, names):
         for round_ in range(1 if self._options.smoke else self._options.rounds):
             for name in names:
-                if round_ == 0 or not CASES[name].once:
-                    print(f"round {round_ + 1}: {name}", file=sys.stderr, flush=True)
-                    await self.measure(name, round_)
+                print(f"round {round_ + 1}: {name}", file=sys.stderr, flush=True)
+                await self.measure(name, round_)
 
 
 def _cause(error):

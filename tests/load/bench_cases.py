@@ -15,8 +15,8 @@ class Case(NamedTuple):
     peers: bool = False
     fresh: bool = False
     """On a new process, whose memory no earlier case has grown."""
-    once: bool = False
-    """In the first round only."""
+    peers_once: bool = False
+    """In the first round only, since a peer is not restarted and keeps the memory that it has taken."""
     database: str = "sqlite"
 
 
@@ -43,8 +43,8 @@ _WAYS = {
 CASES = {
     # First, while the peers' processes are as fresh as Roadie's.
     "open-8000": Case(partial(open_streams, streams=8000, heartbeats=True), Ask(_SILENT), True, True, True),
-    "open-800": Case(partial(open_streams, streams=800), Ask(_SILENT), fresh=True, once=True),
-    "open-prompts": Case(partial(open_streams, streams=1000), _chat(_SILENT, 200_000), fresh=True, once=True),
+    "open-800": Case(partial(open_streams, streams=800), Ask(_SILENT), fresh=True),
+    "open-prompts": Case(partial(open_streams, streams=1000), _chat(_SILENT, 200_000), fresh=True),
     "start": Case(measures.start_up, fresh=True),
     "short": Case(partial(cpu, connections=True), _chat(), peers=True),
     "burst": Case(_burst, _chat(_LONG), peers=True),
