@@ -4,7 +4,7 @@ A model sends a few bytes at a time. A turn of trio's scheduler for each piece c
 must arm the socket again each time. So a stream's task parks in `attend`, and its next step is called from here until
 it needs the task back. Nothing waits for a batch to fill: a step runs as soon as its socket is readable.
 
-This reaches into trio's run loop for its epoll object and its queue of runnable tasks, so trio's version is pinned.
+This reaches into trio's run loop for its epoll object, clock and queue of runnable tasks, so trio's version is pinned.
 """
 
 import select
