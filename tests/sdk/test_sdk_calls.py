@@ -112,7 +112,7 @@ def test_receipts_are_paged_and_usage_is_totalled(sdk, gateway):
     second = sdk("requests.list", {"cursor": first["next_cursor"]}, key=key).result
     assert [[receipt["id"] for receipt in page["data"]] for page in (first, second)] == [ids[:1], ids[1:]]
     assert (first["has_more"], second["has_more"]) == (True, False)
-    report = sdk("usage.get", {"group_by": ["user", "key"], "user": "a&b=c"}, key=key).result
+    report = sdk("usage.get", {"group_by": ["user", "model", "key"], "user": "a&b=c"}, key=key).result
     with gateway.client(key) as http:
-        assert report == http.get("/v1/usage", params={"group_by": "user,key", "user": "a&b=c"}).json()
+        assert report == http.get("/v1/usage", params={"group_by": "user,model,key", "user": "a&b=c"}).json()
     assert [(row["user"], row["key_name"], row["requests"]) for row in report["data"]] == [("a&b=c", "key", 1)]
