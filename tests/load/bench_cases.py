@@ -42,7 +42,9 @@ _WAYS = {
 
 CASES = {
     # First, while the peers' processes are as fresh as Roadie's.
-    "open-8000": Case(partial(open_streams, streams=8000, heartbeats=True), Ask(_SILENT), True, True, True),
+    "open-8000": Case(
+        partial(open_streams, streams=8000, heartbeats=True), Ask(_SILENT), peers=True, fresh=True, peers_once=True
+    ),
     "open-800": Case(partial(open_streams, streams=800), Ask(_SILENT), fresh=True),
     "open-prompts": Case(partial(open_streams, streams=1000), _chat(_SILENT, 200_000), fresh=True),
     "start": Case(measures.start_up, fresh=True),
